@@ -1,0 +1,39 @@
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>)  # Builds faster, and nothing here is timed.
+
+find_package(benchmark REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C)
+
+set(build_info ${CMAKE_CURRENT_BINARY_DIR}/build_info.cpp)
+add_custom_target(warpgauge_build_info BYPRODUCTS ${build_info} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${build_info}
+          -P ${PROJECT_SOURCE_DIR}/cmake/BuildInfo.cmake)
+
+file(GLOB harness CONFIGURE_DEPENDS harness/*.cpp)
+file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
+file(GLOB cli CONFIGURE_DEPENDS cli/*.cpp)
+if(WARPGAUGE_HAS_CUDA)
+  list(FILTER harness EXCLUDE REGEX "/no_gpu\\.cpp$")
+  list(APPEND harness harness/gpu_backend.cu)
+else()
+  list(FILTER operators EXCLUDE REGEX "_gpu\\.cpp$")
+endif()
+
+add_library(warpgauge_harness STATIC ${harness})
+target_include_directories(warpgauge_harness PUBLIC .)
+target_link_libraries(warpgauge_harness PUBLIC fmt::fmt PRIVATE benchmark::benchmark HDF5::HDF5 ${CMAKE_DL_LIBS})
+
+add_library(warpgauge_operators STATIC ${operators} ${build_info})
+add_dependencies(warpgauge_operators warpgauge_build_info)
+target_link_libraries(warpgauge_operators PUBLIC warpgauge_harness warpgauge_reference)
+
+if(WARPGAUGE_HAS_CUDA)
+  target_link_libraries(warpgauge_harness PUBLIC CUDA::cudart_static CUDA::cublas)
+  target_link_libraries(warpgauge_operators PUBLIC warpgauge_baselines)
+  target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_WITH_CUDA)
+endif()
+
+add_executable(warpgauge ${cli})
+target_link_libraries(warpgauge PRIVATE warpgauge_operators CLI11::CLI11)
+set_target_properties(warpgauge PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,0 +1,30 @@
+#include "cli/jobs.h"
+#include "harness/errors.h"
+#include "harness/files.h"
+#include "harness/fixture.h"
+
+namespace warpgauge::cli {
+
+int gen(const Operators& operators, const Selection& selection, const std::string& output) {
+  constexpr double kBytesPerElement = 48;
+  const Operator& op = find_operator(operators, selection.ops.front());
+  require_known_axes({&op}, selection);
+  require_writable(output);
+  const std::vector<Point> points = requested_points(op, selection);
+  if (points.size() != 1) refuse("a fixture holds one case, so each axis and --dtype take one value");
+  Case problem = make_case(op, points.front().axes, points.front().dtype, selection.seed);
+  require_memory(static_cast<double>(problem.element_count()) * kBytesPerElement, "this case");
+  for (const TensorSpec& spec : problem.inputs) {
+    if (problem.given.contains(spec.name)) continue;
+    Tensor tensor(spec.shape);
+    host_backend().generate(dense_view(tensor.values.data(), Element::fp64, spec.shape), spec.fill, problem.seed);
+    problem.given[spec.name] = rounded_to(spec.type, std::move(tensor));
+  }
+  write_fixture(
+      output, problem,
+      fmt::format("warpgauge gen, {} seed={}; outputs from the Eigen reference", problem.label, problem.seed));
+  fmt::print(stderr, "wrote {}: {} {} {}\n", output, op.name, problem.label, name_of(problem.dtype));
+  return kFine;
+}
+
+}  // namespace warpgauge::cli

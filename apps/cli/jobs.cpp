@@ -1,0 +1,160 @@
+#include "cli/jobs.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "harness/errors.h"
+#include "harness/fixture.h"
+#include "harness/text.h"
+
+namespace warpgauge::cli {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr double kLargestAxis = 0x1p40;
+
+std::vector<Element> parse_dtypes(const Selection& selection) {
+  std::vector<Element> types;
+  for (const std::string& name : selection.dtypes) {
+    const std::optional<Element> type = parse_floating_type(name);
+    if (!type) refuse("unknown dtype '{}'; choose from bf16, fp16, fp32", name);
+    types.push_back(*type);
+  }
+  return types;
+}
+
+int64_t parse_axis(const Operator& op, const Axis& axis, const std::string& text) {
+  if (!axis.choices.empty()) {
+    const auto found = std::ranges::find(axis.choices, text);
+    if (found == axis.choices.end())
+      refuse("{} has no --{} '{}'{}", op.name, axis.name, text, suggest(text, axis.choices));
+    return found - axis.choices.begin();
+  }
+  const std::optional<double> value = parse_number(text);
+  if (!value || *value < 0 || *value > kLargestAxis || *value != std::floor(*value))
+    refuse("--{} must be a whole number from 0 to 2^40, not '{}'", axis.name, text);
+  return static_cast<int64_t>(*value);
+}
+
+// Crosses the points with each axis and type that was given, and drops the repeats that this makes.
+std::vector<Point> overridden(std::vector<Point> points, const Operator& op, const Selection& selection) {
+  const auto cross = [&](const auto& values, const auto& apply) {
+    if (values.empty()) return;
+    std::vector<Point> crossed;
+    for (Point point : points) {
+      for (const auto& value : values) {
+        apply(point, value);
+        const auto same = [&](const Point& other) { return other.axes == point.axes && other.dtype == point.dtype; };
+        if (std::ranges::none_of(crossed, same)) crossed.push_back(point);
+      }
+    }
+    points = std::move(crossed);
+  };
+  for (const Axis& axis : op.axes) {
+    if (selection.axes.contains(axis.name)) {
+      cross(selection.axes.at(axis.name),
+            [&](Point& point, const std::string& text) { point.axes[axis.name] = parse_axis(op, axis, text); });
+    }
+  }
+  if (!op.inputs.front().type) cross(parse_dtypes(selection), [](Point& point, Element type) { point.dtype = type; });
+  return points;
+}
+
+bool has_axis(const Operator& op, const std::string& name) {
+  return std::ranges::count(op.axes, name, &Axis::name) > 0;
+}
+
+bool takes_all_axes(const Operator& op, const Selection& selection) {
+  return std::ranges::all_of(selection.axes,
+                             [&](const auto& axis) { return axis.second.empty() || has_axis(op, axis.first); });
+}
+
+bool sets_a_size(const Operator& op, const Selection& selection) {
+  return std::ranges::any_of(op.axes, [&](const Axis& axis) {
+    return axis.fallback && selection.axes.contains(axis.name) && !selection.axes.at(axis.name).empty();
+  });
+}
+
+std::string replay_command(const RunRequest& request, const Operator& op, const Point& point) {
+  std::string command = fmt::format("{} {} {} --dtype {} --seed {}", request.program,
+                                    request.options.trial.timed ? "bench" : "validate --op", op.name,
+                                    name_of(point.dtype), request.selection.seed);
+  for (const Axis& axis : op.axes) {
+    if (!point.axes.contains(axis.name)) continue;
+    const int64_t value = point.axes.at(axis.name);
+    command += fmt::format(" --{} {}", axis.name, axis.choices.empty() ? std::to_string(value) : axis.choices[value]);
+  }
+  if (request.options.tolerance) command += fmt::format(" --tolerance {}", *request.options.tolerance);
+  return command;
+}
+
+std::vector<fs::path> fixtures_under(const fs::path& folder) {
+  std::vector<fs::path> found;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    const std::string extension = normalised_name(entry.path().extension().string());
+    const bool resource_fork = entry.path().filename().string().starts_with("._");
+    if (!entry.is_directory() && !resource_fork && (extension == ".h5" || extension == ".hdf5" || extension == ".hdf"))
+      found.push_back(entry.path());
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+}  // namespace
+
+bool has_axes(const Selection& selection) {
+  return std::ranges::any_of(selection.axes, [](const auto& axis) { return !axis.second.empty(); });
+}
+
+std::vector<Point> requested_points(const Operator& op, const Selection& selection) {
+  return overridden({{}}, op, selection);
+}
+
+void require_known_axes(const std::vector<const Operator*>& ops, const Selection& selection) {
+  if (std::ranges::any_of(ops, [&](const Operator* op) { return takes_all_axes(*op, selection); })) return;
+  for (const auto& [name, values] : selection.axes) {
+    if (!values.empty() && !has_axis(*ops.front(), name))
+      refuse("{0} has no axis --{1}; see `warpgauge list {0}`", ops.front()->name, name);
+  }
+}
+
+std::vector<Job> file_jobs(const Operators& operators, const Selection& selection) {
+  if (has_axes(selection) || selection.sweep)
+    refuse("files set their own sizes, so they cannot be combined with axes or --sweep");
+  if (selection.ops.size() > 1 || selection.dtypes.size() > 1)
+    refuse("with files, --op and --dtype take one value each");
+  FixtureHints hints;
+  if (!selection.ops.empty()) hints.op = find_operator(operators, selection.ops.front()).name;
+  if (!selection.dtypes.empty()) hints.dtype = parse_dtypes(selection).front();
+  std::vector<Job> jobs;
+  for (const std::string& path : selection.paths) {
+    const std::vector<fs::path> files = fs::is_directory(path) ? fixtures_under(path) : std::vector<fs::path>{path};
+    if (files.empty()) jobs.push_back({path, []() -> Case { refuse("the folder holds no .h5 or .hdf5 file"); }});
+    for (const fs::path& file : files)
+      jobs.push_back({file.string(), [&operators, file, hints] { return read_fixture(file, operators, hints); }});
+  }
+  return jobs;
+}
+
+std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& request) {
+  const Selection& selection = request.selection;
+  const std::vector<const Operator*> ops = select_operators(operators, selection.ops);
+  require_known_axes(ops, selection);
+  std::vector<Job> jobs;
+  for (const Operator* op : ops) {
+    if (!takes_all_axes(*op, selection)) continue;
+    Random random(selection.seed);
+    std::vector<Point> points = selection.sweep ? op->sweep(random) : op->standard_cases;
+    points = selection.sweep || !sets_a_size(*op, selection) ? overridden(points, *op, selection)
+                                                             : requested_points(*op, selection);
+    for (const Point& point : points) {
+      jobs.push_back({op->name + " " + case_label(*op, point.axes),
+                      [op, point, seed = selection.seed] { return make_case(*op, point.axes, point.dtype, seed); },
+                      replay_command(request, *op, point)});
+    }
+  }
+  return jobs;
+}
+
+}  // namespace warpgauge::cli

@@ -1,0 +1,129 @@
+#include <CLI/CLI.hpp>
+
+#include "build_info.h"
+#include "cli/run.h"
+#include "harness/errors.h"
+#include "harness/text.h"
+#include "operators/operators.h"
+
+namespace warpgauge::cli {
+namespace {
+
+// A comma-separated list that does not swallow the positional arguments after it.
+CLI::Option* add_list(CLI::App& verb, const std::string& flag, std::vector<std::string>& values,
+                      const std::string& help) {
+  return verb.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false)->type_name("A,B");
+}
+
+void add_case_options(CLI::App& verb, const Operators& operators, Selection& selection) {
+  add_list(verb, "--dtype", selection.dtypes,
+           "bf16, fp16 or fp32. For files: the type of bare 16-bit integers, or of values saved as fp32");
+  verb.add_option("--seed", selection.seed, "Seed of generated inputs and of the sweep")->capture_default_str();
+  for (const Operator& op : operators) {
+    for (const Axis& axis : op.axes) {
+      if (verb.get_option_no_throw("--" + axis.name) != nullptr) continue;
+      std::string dashed = axis.name;
+      std::ranges::replace(dashed, '_', '-');
+      const std::string flags = "--" + dashed + (dashed == axis.name ? "" : ",--" + axis.name);
+      add_list(verb, flags, selection.axes[axis.name], axis.help)
+          ->group("Axes (`warpgauge list OP` shows which apply)");
+    }
+  }
+}
+
+void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& request) {
+  RunOptions& options = request.options;
+  add_list(verb, "--impl", options.implementations, "Implementations to run (default: all)");
+  add_list(verb, "--variant", options.variants, "Entries of a kernel's tuning table, or `all`");
+  CLI::Option* csv = verb.add_option("--csv", request.csv, "Write the rows to this file")->type_name("FILE");
+  verb.add_flag("--merge", request.merge, "Keep the rows of the CSV file that were not rerun")->needs(csv);
+  verb.add_flag("--require-gpu", request.require_gpu, "Exit with 3 if there is no usable GPU");
+  verb.add_option("--dump", options.trial.dump_folder, "Save each failing case in this folder as a fixture")
+      ->type_name("DIR");
+  verb.add_option_function<double>(
+      "--tolerance",
+      [&](double value) {
+        if (!std::isfinite(value) || value <= 0) refuse("--tolerance must be a number above 0");
+        options.tolerance = value;
+      },
+      "Relative tolerance in place of the type's own");
+  verb.add_option("--timeout", options.timeout_seconds, "Seconds that one implementation may take on one case")
+      ->check(CLI::Range(0.1, 86400.0))
+      ->capture_default_str();
+  verb.add_flag("--once", options.trial.once, "Launch each kernel a single time, for a profiler or a sanitizer");
+  verb.add_flag_callback(
+      "--no-guards", [&] { options.trial.guarded = false; },
+      "Allocate exact sizes, so that a sanitizer sees over-reads");
+  add_case_options(verb, operators, request.selection);
+}
+
+int run_command(int argc, char** argv) {
+  Operators operators = operators::all_operators();
+  RunRequest request{.program = shell_quoted(argv[0])};
+  Selection& selection = request.selection;
+  std::string output;
+
+  CLI::App app("Is a GPU kernel right, how close is it to the hardware's limit, and did it get slower?", "warpgauge");
+  app.footer("Exit status: 0 fine, 1 wrong result or regression, 2 bad input or usage, 3 no usable GPU.");
+  app.set_version_flag("--version", std::string("warpgauge ") + version() + " (" + commit() + ")");
+  app.require_subcommand(0, 1);
+
+  CLI::App& list_verb = *app.add_subcommand("list", "Show the operators, or one operator's tensors, axes and cases");
+  list_verb.add_option("op", selection.ops, "Operators or families");
+
+  CLI::App& validate_verb =
+      *app.add_subcommand("validate", "Check implementations against fixtures or generated cases");
+  validate_verb.footer("Examples:\n  warpgauge validate data\n  warpgauge validate --sweep --op softmax");
+  validate_verb.add_option("path", selection.paths, "HDF5 fixtures, or folders of them");
+  validate_verb.add_flag("--sweep", selection.sweep, "Check generated edge cases against the reference");
+  add_list(validate_verb, "--op", selection.ops,
+           "Operators or families to generate cases for, or the op of files that name none");
+  add_run_options(validate_verb, operators, request);
+
+  CLI::App& bench_verb = *app.add_subcommand("bench", "Check and time implementations");
+  bench_verb.footer(
+      "Examples:\n  warpgauge bench softmax --csv report.csv\n  warpgauge bench softmax_fwd --rows 8192 --cols "
+      "1024,32768 --dtype bf16,fp32");
+  bench_verb.add_option("op", selection.ops,
+                        "Operators or families (default: all). Without sizes, their standard cases run");
+  bench_verb.add_option("--fixture", selection.paths, "Time the case in this file or folder")
+      ->allow_extra_args(false)
+      ->type_name("PATH");
+  add_run_options(bench_verb, operators, request);
+
+  CLI::App& gen_verb = *app.add_subcommand("gen", "Write a fixture with random inputs and the reference's outputs");
+  gen_verb.add_option("op", selection.ops, "The operator")->required()->expected(1);
+  gen_verb.add_option("-o,--output", output, "The file to write")->required()->type_name("FILE");
+  add_case_options(gen_verb, operators, selection);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kFine : kBadUsage;
+  }
+  if (list_verb.parsed()) return list(operators, selection.ops);
+  if (validate_verb.parsed()) return validate(operators, request);
+  if (bench_verb.parsed()) return bench(operators, request);
+  if (gen_verb.parsed()) return gen(operators, selection, output);
+  fmt::print(stderr, "{}", app.help());
+  return kBadUsage;
+}
+
+int report_error(const std::exception& error, int status) {
+  std::fprintf(stderr, "error: %s\n", printable(error.what()).c_str());
+  return status;
+}
+
+}  // namespace
+}  // namespace warpgauge::cli
+
+int main(int argc, char** argv) {
+  namespace cli = warpgauge::cli;
+  try {
+    return cli::run_command(argc, argv);
+  } catch (const cli::GpuRequired& error) {
+    return cli::report_error(error, cli::kNoGpu);
+  } catch (const std::exception& error) {
+    return cli::report_error(error, cli::kBadUsage);
+  }
+}

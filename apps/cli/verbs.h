@@ -1,0 +1,36 @@
+// The verbs, and the options that the command line fills in. Each returns an exit status.
+#pragma once
+
+#include "harness/schedule.h"
+
+namespace warpgauge::cli {
+
+using namespace harness;  // NOLINT(google-build-using-namespace): the verbs are thin layers over the harness.
+
+enum ExitStatus { kFine = 0, kWrong = 1, kBadUsage = 2, kNoGpu = 3 };
+
+// Which cases a verb works on.
+struct Selection {
+  std::vector<std::string> ops;
+  std::vector<std::string> paths;
+  std::vector<std::string> dtypes;
+  std::map<std::string, std::vector<std::string>> axes;
+  bool sweep = false;
+  uint64_t seed = 1;
+};
+
+struct RunRequest {
+  Selection selection;
+  RunOptions options;
+  std::string program;  // How to call this program again, for replay commands.
+  std::string csv;
+  bool merge = false;
+  bool require_gpu = false;
+};
+
+int list(const Operators& operators, const std::vector<std::string>& names);
+int validate(const Operators& operators, const RunRequest& request);
+int bench(const Operators& operators, RunRequest request);
+int gen(const Operators& operators, const Selection& selection, const std::string& output);
+
+}  // namespace warpgauge::cli

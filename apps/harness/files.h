@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace warpgauge::harness {
+
+// Refuses early, so that a long run does not end with nowhere to write.
+void require_writable(const std::filesystem::path& path);
+// Writes under a temporary name and renames, so the path holds either its old or its new contents.
+void write_atomically(const std::filesystem::path& path, std::string_view contents);
+// Refuses if `bytes` exceeds this machine's or this container's memory.
+void require_memory(double bytes, const std::string& what);
+
+}  // namespace warpgauge::harness

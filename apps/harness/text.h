@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace warpgauge::harness {
+
+std::string trimmed(const std::string& text);
+// Lower case, trimmed, and with "_" for "-" and for inner spaces.
+std::string normalised_name(const std::string& text);
+// The whole text as a number, whatever the locale.
+std::optional<double> parse_number(const std::string& text);
+// "; did you mean X?" for a near miss, else the list of names.
+std::string suggest(const std::string& name, const std::vector<std::string>& known);
+std::string shell_quoted(const std::string& word);
+// Safe in HTML and XML, as content or as an attribute.
+std::string markup_escaped(const std::string& text);
+// Control characters and broken UTF-8 become "?".
+std::string printable(const std::string& text);
+
+}  // namespace warpgauge::harness

@@ -1,0 +1,20 @@
+#include "operators/operators.h"
+
+#include "build_info.h"
+
+namespace warpgauge::operators {
+
+harness::Operators all_operators() {
+  harness::Operators operators;
+  add_softmax(operators);
+#ifdef WARPGAUGE_WITH_CUDA
+  bind_softmax_kernels(operators);
+#endif
+  for (harness::Operator& op : operators) {
+    for (harness::Implementation& implementation : op.implementations)
+      implementation.source_hash = source_hash(op.family);
+  }
+  return operators;
+}
+
+}  // namespace warpgauge::operators

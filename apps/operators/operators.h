@@ -1,0 +1,13 @@
+#pragma once
+
+#include "harness/operator.h"
+
+namespace warpgauge::operators {
+
+harness::Operators all_operators();
+
+// Each family has a file that describes it, and one that binds its GPU code in a build with CUDA.
+void add_softmax(harness::Operators& operators);
+void bind_softmax_kernels(harness::Operators& operators);
+
+}  // namespace warpgauge::operators

@@ -1,0 +1,124 @@
+// Sixteen bytes of elements, and conversions to and from fp32.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace warpgauge {
+
+template <class T>
+inline constexpr bool kIsBf16 = std::is_same_v<T, __nv_bfloat16>;
+
+template <class T>
+using Pair = std::conditional_t<kIsBf16<T>, __nv_bfloat162, __half2>;
+
+template <class To, class From>
+__device__ To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+template <class T>
+__device__ uint32_t bits_of(T value) {
+  return bit_cast<std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>(value);
+}
+
+template <class T>
+__device__ float2 unpack_pair(uint32_t word) {
+  if constexpr (kIsBf16<T>)
+    return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000U)};
+  else
+    return __half22float2(bit_cast<__half2>(word));
+}
+
+template <class T>
+__device__ uint32_t pack_pair(float low, float high) {
+  if constexpr (kIsBf16<T>)
+    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
+  else
+    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
+}
+
+template <class T>
+struct alignas(16) Vector {
+  static constexpr int kSize = 16 / sizeof(T);
+  uint32_t words[4];
+
+  __device__ static Vector load(const void* from) { return bit_cast<Vector>(*static_cast<const uint4*>(from)); }
+  __device__ void store(void* to) const { *static_cast<uint4*>(to) = bit_cast<uint4>(*this); }
+
+  // Loads elements `first` to `last` - 1 one by one, at any alignment. The others become `filler`.
+  __device__ static Vector gather(const T* from, int first, int last, float filler) {
+    Vector vector{};
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      const T value = i >= first && i < last ? from[i] : T(filler);
+      vector.words[i * 4 / kSize] |= bits_of(value) << (i * 8 * sizeof(T) % 32);
+    }
+    return vector;
+  }
+
+  __device__ void scatter(T* to, int first, int last) const {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (i < first || i >= last) continue;
+      if constexpr (kSize == 4)
+        to[i] = __uint_as_float(words[i]);
+      else
+        to[i] = bit_cast<T>(static_cast<uint16_t>(words[i / 2] >> (i % 2 * 16)));
+    }
+  }
+
+  // Builds a vector from `element(i)`, an fp32 value.
+  template <class Element>
+  __device__ static Vector from(Element element) {
+    Vector vector;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (kSize == 4)
+        vector.words[i] = __float_as_uint(element(i));
+      else
+        vector.words[i] = pack_pair<T>(element(2 * i), element(2 * i + 1));
+    }
+    return vector;
+  }
+
+  __device__ float operator[](int i) const {
+    if constexpr (kSize == 4)
+      return __uint_as_float(words[i]);
+    else
+      return i % 2 == 0 ? unpack_pair<T>(words[i / 2]).x : unpack_pair<T>(words[i / 2]).y;
+  }
+
+  // Ignores NaN.
+  __device__ float largest() const {
+    if constexpr (kSize == 4) {
+      return fmaxf(fmaxf((*this)[0], (*this)[1]), fmaxf((*this)[2], (*this)[3]));
+    } else {
+      const auto pair = [&](int i) { return bit_cast<Pair<T>>(words[i]); };
+      const float2 both =
+          unpack_pair<T>(bit_cast<uint32_t>(__hmax2(__hmax2(pair(0), pair(1)), __hmax2(pair(2), pair(3)))));
+      return fmaxf(both.x, both.y);
+    }
+  }
+};
+
+// e^x to about 2 ulp, with results below 2^-126 flushed to zero.
+__device__ inline float fast_exp(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.4426950408889634F));
+  return result;
+}
+
+template <class T>
+__device__ T* dynamic_shared() {
+  extern __shared__ uint4 shared_memory[];
+  return reinterpret_cast<T*>(shared_memory);
+}
+
+}  // namespace warpgauge

@@ -1,0 +1,39 @@
+// Reductions over aligned groups of 1, 2, 4, 8, 16 or 32 lanes. The whole warp must take part.
+#pragma once
+
+namespace warpgauge {
+
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffU;
+
+__device__ inline int lane_id() { return threadIdx.x % kWarp; }
+__device__ inline int warp_id() { return threadIdx.x / kWarp; }
+__device__ inline unsigned lanes_below() { return (1U << lane_id()) - 1; }
+
+template <class Value, class Combine>
+__device__ Value lanes_reduce(Value value, int lanes, Combine combine) {
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) {
+    if (step < lanes) value = combine(value, __shfl_xor_sync(kAllLanes, value, step));
+  }
+  return value;
+}
+
+template <class Value>
+__device__ Value lanes_sum(Value value, int lanes = kWarp) {
+  return lanes_reduce(value, lanes, [](Value one, Value other) { return one + other; });
+}
+
+// Ignores NaN.
+__device__ inline float lanes_max(float value, int lanes = kWarp) {
+  return lanes_reduce(value, lanes, [](float one, float other) { return fmaxf(one, other); });
+}
+
+// Sums over the lanes that differ only in the bits from `first_step` up.
+__device__ inline float strided_sum(float value, int first_step) {
+#pragma unroll
+  for (int step = first_step; step < kWarp; step *= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+}  // namespace warpgauge
