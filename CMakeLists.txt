@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(warpgauge VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WARPGAUGE_CUDA "Build the GPU code if nvcc is found" ON)
+option(WARPGAUGE_NCCL "Build top-k's all-gather over NCCL if NCCL is found" ON)
 option(WARPGAUGE_PROGRAM "Build the command-line program, and not only the kernel library" ${PROJECT_IS_TOP_LEVEL})
 option(WARPGAUGE_TESTS "Build the tests" ${WARPGAUGE_PROGRAM})
 option(WARPGAUGE_WERROR "Treat compiler warnings as errors" OFF)

@@ -34,6 +34,11 @@ if(WARPGAUGE_HAS_CUDA)
   target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_WITH_CUDA)
 endif()
 
+if(TARGET warpgauge::nccl)
+  target_link_libraries(warpgauge_operators PRIVATE warpgauge::nccl)
+  target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_WITH_NCCL)
+endif()
+
 add_executable(warpgauge ${cli})
 target_link_libraries(warpgauge PRIVATE warpgauge_operators CLI11::CLI11)
 set_target_properties(warpgauge PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -51,11 +51,20 @@ Implementation& bind_cublas(Operator& op, Arguments arguments) {
   });
 }
 
+template <class Arguments, class Function>
+void bind_all(Operator& op, Arguments arguments, Function tuned, const char* (*variant)(int)) {
+  op.implementation("tuned")
+      .runs([=](const Call& call) { return kernel_of(tuned(arguments(call), stream_of(call))); })
+      .variants = list_variants(variant);
+  bind_naive(op, arguments);
+  bind_cublas(op, arguments);
+}
+
 inline int64_t row_stride(const Call& call, const std::string& input) {
   return call.inputs.contains(input) ? call.inputs.at(input).strides[0] : 0;
 }
-inline int64_t output_stride(const Call& call, const std::string& output, int axis = 0) {
-  return call.outputs.contains(output) ? call.outputs.at(output).front().strides[axis] : 0;
+inline int64_t output_stride(const Call& call, const std::string& output) {
+  return call.outputs.contains(output) ? call.outputs.at(output).front().strides[0] : 0;
 }
 
 }  // namespace warpgauge::operators

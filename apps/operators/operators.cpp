@@ -7,8 +7,12 @@ namespace warpgauge::operators {
 harness::Operators all_operators() {
   harness::Operators operators;
   add_softmax(operators);
+  add_topk(operators);
+  add_sse(operators);
 #ifdef WARPGAUGE_WITH_CUDA
   bind_softmax_kernels(operators);
+  bind_topk_kernels(operators);
+  bind_sse_kernels(operators);
 #endif
   for (harness::Operator& op : operators) {
     for (harness::Implementation& implementation : op.implementations)

@@ -9,5 +9,9 @@ harness::Operators all_operators();
 // Each family has a file that describes it, and one that binds its GPU code in a build with CUDA.
 void add_softmax(harness::Operators& operators);
 void bind_softmax_kernels(harness::Operators& operators);
+void add_topk(harness::Operators& operators);
+void bind_topk_kernels(harness::Operators& operators);
+void add_sse(harness::Operators& operators);
+void bind_sse_kernels(harness::Operators& operators);
 
 }  // namespace warpgauge::operators

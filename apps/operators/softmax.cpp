@@ -92,7 +92,7 @@ Operator backward() {
   };
   op.reference = [](const Case& problem, const Tensor*) -> Expectations {
     const Matrix dy = to_matrix(problem.given.at("dy"));
-    return {{"dx", softmax_gradient(to_matrix(problem.given.at("y")), dy, dy.cwiseAbs())}};
+    return {{"dx", softmax_gradient(to_matrix(problem.given.at("y")), dy)}};
   };
   return op;
 }

@@ -28,20 +28,11 @@ SoftmaxBackward backward_arguments(const Call& call) {
           call.variant};
 }
 
-template <class Arguments, class Function>
-void bind_all(Operator& op, Arguments arguments, Function tuned) {
-  op.implementation("tuned")
-      .runs([=](const Call& call) { return kernel_of(tuned(arguments(call), stream_of(call))); })
-      .variants = list_variants(softmax_variant);
-  bind_naive(op, arguments);
-  bind_cublas(op, arguments);
-}
-
 }  // namespace
 
 void bind_softmax_kernels(Operators& operators) {
-  bind_all(find_operator(operators, "softmax_fwd"), forward_arguments, softmax_forward);
-  bind_all(find_operator(operators, "softmax_bwd"), backward_arguments, softmax_backward);
+  bind_all(find_operator(operators, "softmax_fwd"), forward_arguments, softmax_forward, softmax_variant);
+  bind_all(find_operator(operators, "softmax_bwd"), backward_arguments, softmax_backward, softmax_variant);
 }
 
 }  // namespace warpgauge::operators

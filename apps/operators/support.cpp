@@ -20,11 +20,11 @@ Shape output_shape(const Case& problem, const std::string& name) {
   return std::ranges::find(problem.outputs, name, &TensorSpec::name)->shape;
 }
 
-Expectation softmax_gradient(const Matrix& y, const Matrix& dy, const Matrix& dy_magnitude) {
+Expectation softmax_gradient(const Matrix& y, const Matrix& dy) {
   const Eigen::VectorXd norms = y.cwiseProduct(dy).rowwise().norm();
-  const Eigen::VectorXd term_sums = y.cwiseAbs().cwiseProduct(dy_magnitude).rowwise().sum();
+  const Eigen::VectorXd term_sums = y.cwiseAbs().cwiseProduct(dy.cwiseAbs()).rowwise().sum();
   const Matrix scale = norms.asDiagonal() * y.cwiseAbs();
-  const Matrix slack = 0x1p-18 * y.cwiseAbs().cwiseProduct(dy_magnitude.colwise() + term_sums);
+  const Matrix slack = 0x1p-18 * y.cwiseAbs().cwiseProduct(dy.cwiseAbs().colwise() + term_sums);
   return {.want = to_tensor(reference::softmax_backward(y, dy), {y.rows(), y.cols()}),
           .scale = to_tensor(scale, {}).values,
           .slack = to_tensor(slack, {}).values};

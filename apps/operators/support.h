@@ -18,8 +18,8 @@ Matrix to_matrix(const Tensor& tensor, int row_axes = -1);
 Tensor to_tensor(const Matrix& matrix, Shape shape);
 Shape output_shape(const Case& problem, const std::string& name);
 
-// The rule for a gradient through a softmax. `dy_magnitude` bounds the terms that were summed to give `dy`.
-Expectation softmax_gradient(const Matrix& y, const Matrix& dy, const Matrix& dy_magnitude);
+// The rule for a gradient through a softmax.
+Expectation softmax_gradient(const Matrix& y, const Matrix& dy);
 
 void require_range(const std::string& name, double value, int64_t low, int64_t high);
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "warpgauge/softmax.h"
+#include "warpgauge/sse.h"
+#include "warpgauge/topk.h"
 
 struct cublasContext;
 
@@ -20,5 +22,22 @@ Status with_cublas(const SoftmaxForward& args, const Context& context);
 Status with_cublas(const SoftmaxBackward& args, const Context& context);
 size_t cublas_workspace(const SoftmaxForward& args);
 size_t cublas_workspace(const SoftmaxBackward& args);
+
+Status naive(const TopkForward& args, const Context& context);
+Status naive(const TopkBackward& args, const Context& context);
+Status naive(const TopkRouting& args, const Context& context);
+Status with_cub(const TopkForward& args, const Context& context);
+Status with_cub(const TopkBackward& args, const Context& context);
+Status with_cub(const TopkRouting& args, const Context& context);
+size_t cub_workspace(const TopkForward& args);
+inline size_t cub_workspace(const TopkBackward& /*args*/) { return 0; }
+size_t cub_workspace(const TopkRouting& args);
+
+Status naive(const SseForward& args, const Context& context);
+Status naive(const SseBackward& args, const Context& context);
+Status with_cublas(const SseForward& args, const Context& context);
+Status with_cublas(const SseBackward& args, const Context& context);
+size_t cublas_workspace(const SseForward& args);
+size_t cublas_workspace(const SseBackward& args);
 
 }  // namespace warpgauge::baselines

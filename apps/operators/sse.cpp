@@ -1,0 +1,240 @@
+#include "reference/sse.h"
+
+#include <algorithm>
+
+#include "operators/operators.h"
+#include "operators/support.h"
+#include "reference/softmax.h"
+
+namespace warpgauge::operators {
+namespace {
+
+constexpr int64_t kMostPartitions = 256;
+const std::vector<std::string> kKeys{"B", "T", "H", "K"};
+const std::vector<std::string> kValues{"B", "T", "H", "V"};
+const std::vector<std::string> kExpandedKeys{"B", "T", "N*H", "K"};
+const std::vector<std::string> kExpandedValues{"B", "T", "N*H", "V"};
+const std::vector<std::string> kRouter{"B", "T", "N"};
+
+enum Values { kNormal, kTies, kSomeNan };
+
+Matrix by_token(const Case& problem, const std::string& name) { return to_matrix(problem.given.at(name), 2); }
+
+void describe_sizes(Case& problem) {
+  problem.sizes = {{"B", problem.axis("batch")},
+                   {"T", problem.axis("tokens")},
+                   {"H", problem.axis("heads")},
+                   {"K", problem.axis("head_dim")},
+                   {"V", problem.axis("value_dim", problem.axis("head_dim"))},
+                   {"N", problem.axis("partitions")}};
+  problem.sizes["N*H"] = count_of({problem.size("N"), problem.size("H")});
+}
+
+Fill data_fill(const Case& problem) {
+  return {.rare_share = problem.axis("values") == kSomeNan ? 0.001F : 0, .rare_value = kNan};
+}
+
+void generate_router(Case& problem, const std::string& name, const Fill& fill) {
+  problem.generate(name, fill).type = problem.axis("fp32_router") != 0 ? Element::fp32 : problem.dtype;
+}
+
+std::vector<Point> sweep(Random& random) {
+  std::vector<Point> points;
+  for (const int64_t tokens : {0, 70001})
+    points.push_back({{{"batch", 1}, {"tokens", tokens}, {"heads", 1}, {"head_dim", 8}, {"partitions", 3}}});
+  for (const int64_t partitions : {1, 2, 3, 4, 6, 8, 16, 31, 32, 33, 64, 100, 255, 256}) {
+    for (int repeat = 0; repeat < 4; ++repeat) {
+      const bool few = partitions <= 8;
+      Point point{{{"batch", random.between(1, 2)},
+                   {"tokens", random.pick({3, 5, few ? 300 : 7})},
+                   {"heads", random.pick({1, 2, few ? 17 : 3})},
+                   {"head_dim", random.pick({1, 7, 8, 60, 64, few ? 264 : 16})},
+                   {"partitions", partitions},
+                   {"writers", random.pick({0, 1, 1, 2, partitions, 300})},
+                   {"readers", random.pick({1, 2, 3, partitions})}},
+                  random.dtype()};
+      random.sometimes(point, 3, "value_dim", random.pick({5, 24, 128}));
+      random.sometimes(point, 3, "fp32_router");
+      random.sometimes(point, 5, "offset", random.between(1, 7));
+      random.sometimes(point, 2, "values", random.pick({kTies, kSomeNan}));
+      points.push_back(point);
+    }
+  }
+  return points;
+}
+
+Operator shared_description(const std::string& name, const std::string& summary) {
+  Operator op{.name = name, .family = "sse", .summary = summary, .independent = {"B", "T"}, .sweep = sweep};
+  op.axes = {{"batch", "sequences in the batch", 1},
+             {"tokens", "tokens of each sequence", 256},
+             {"heads", "heads", 8},
+             {"head_dim", "the width K of a head", 64},
+             {"partitions", "state partitions", 4},
+             {"writers", "partitions that a token writes", 1},
+             {"readers", "partitions that a token reads", 1},
+             {"value_dim", "the width V of a head, if not K"},
+             {"fp32_router", "1 keeps the router in fp32"},
+             {"values", "the kind of input", {}, {"normal", "ties", "some_nan"}}};
+  op.flops = [](const Case& problem) { return static_cast<double>(problem.element_count()); };
+  for (const auto& [batch, tokens, heads, width, partitions, selected] :
+       std::vector<std::array<int64_t, 6>>{{4, 4096, 16, 128, 4, 1},
+                                           {4, 4096, 8, 128, 16, 2},
+                                           {4, 4096, 16, 64, 8, 1},
+                                           {4, 4096, 16, 64, 6, 2},
+                                           {64, 1, 16, 128, 4, 1}}) {
+    op.standard_cases.push_back({{{"batch", batch},
+                                  {"tokens", tokens},
+                                  {"heads", heads},
+                                  {"head_dim", width},
+                                  {"partitions", partitions},
+                                  {"writers", selected},
+                                  {"readers", selected}}});
+  }
+  op.declare_kernels({"tuned", "naive", "cublas"});
+  return op;
+}
+
+void check_partitions(Case& problem) {
+  require_range("the number of partitions N", static_cast<double>(problem.size("N")), 1, kMostPartitions);
+  const bool forward = problem.find_input("e") != nullptr;
+  problem.derive(
+      "N*H", problem.size("N") * problem.size("H"),
+      fmt::format("{} has N = {} and q has H = {}", forward ? "e" : "e_out", problem.size("N"), problem.size("H")));
+}
+
+Expectations forward_reference(const Case& problem, const Tensor* observed) {
+  const Element router = problem.find_input("e")->type;
+  const Tensor e_out = to_tensor(reference::softmax(by_token(problem, "e")), output_shape(problem, "e_out"));
+  const Matrix p = to_matrix(rounded_to(router, observed != nullptr ? *observed : e_out), 2);
+  const Matrix writers = reference::top_mask(p, static_cast<int64_t>(problem.parameters.at("num_writer")));
+  const Matrix readers = reference::top_mask(p, static_cast<int64_t>(problem.parameters.at("num_reader")));
+  Expectations expected{{"e_out", {.want = e_out, .precision = router}}};
+  const auto expect = [&](const std::string& name, const Matrix& want) {
+    expected[name].want = to_tensor(want, output_shape(problem, name));
+  };
+  expect("q_out", reference::expand(by_token(problem, "q"), p, readers));
+  expect("k_out", reference::expand(by_token(problem, "k"), p, writers));
+  expect("v_out", reference::expand(by_token(problem, "v"), writers, writers));
+  expect("g_out", reference::expand(by_token(problem, "g"), writers, writers));
+  expect("mask_w", writers);
+  expect("mask_r", readers);
+  return expected;
+}
+
+Operator forward() {
+  Operator op = shared_description("sse_fwd", "SSE's softmax, masks and expansion into partitions");
+  op.inputs = {
+      {"q", kKeys}, {"k", kKeys}, {"v", kValues}, {"g", kKeys}, {.name = "e", .axes = kRouter, .may_be_fp32 = true}};
+  op.outputs = {{"q_out", kExpandedKeys},
+                {"k_out", kExpandedKeys},
+                {"v_out", kExpandedValues},
+                {"g_out", kExpandedKeys},
+                {.name = "e_out", .axes = kRouter, .type_of = "e"},
+                {"mask_w", kRouter, Element::int32},
+                {"mask_r", kRouter, Element::int32}};
+  op.parameters = {{"num_writer", Parameter::Kind::integer, true}, {"num_reader", Parameter::Kind::integer, true}};
+  op.decisive_output = "e_out";
+  op.describe = [](Case& problem) {
+    describe_sizes(problem);
+    problem.parameters = {{"num_writer", problem.axis("writers")}, {"num_reader", problem.axis("readers")}};
+    for (const char* name : {"q", "k", "v", "g"}) problem.generate(name, data_fill(problem));
+    generate_router(problem, "e",
+                    problem.axis("values") == kTies ? Fill{Fill::Kind::levels, 0, 2} : data_fill(problem));
+  };
+  op.check = [](Case& problem) {
+    check_partitions(problem);
+    for (const auto& [name, count] : problem.parameters) require_range(name, count, 0, INT32_MAX);
+  };
+  op.reference = forward_reference;
+  return op;
+}
+
+Expectations backward_reference(const Case& problem, const Tensor* /*decisive*/) {
+  const auto input = [&](const std::string& name) { return by_token(problem, name); };
+  const Matrix p = input("e_out");
+  const Matrix writers = input("mask_w");
+  const Matrix readers = input("mask_r");
+  Expectations expected;
+  const auto expect = [&](const std::string& name, const Matrix& want) {
+    expected[name] = {.want = to_tensor(want, output_shape(problem, name)), .scale_is_rms = true};
+  };
+  expect("dq", reference::expand_backward(input("dq_out"), p, readers));
+  expect("dk", reference::expand_backward(input("dk_out"), p, writers));
+  expect("dv", reference::expand_backward(input("dv_out"), writers, writers));
+  expect("dg", reference::expand_backward(input("dg_out"), writers, writers));
+  const Matrix dp = input("de_out") + reference::expand_weights_backward(input("dq_out"), input("q"), readers) +
+                    reference::expand_weights_backward(input("dk_out"), input("k"), writers);
+  expect("de", reference::softmax_backward(p, dp));
+  expected["de"].slack = softmax_gradient(p, dp).slack;  // A peaked router cancels as a peaked softmax does.
+  return expected;
+}
+
+// Only the selected partitions of the incoming gradients count.
+double backward_bytes(const Case& problem) {
+  const auto unselected = [&](const std::string& mask, const std::string& axis) {
+    if (problem.given.contains(mask)) return static_cast<double>(std::ranges::count(problem.given.at(mask).values, 0));
+    return static_cast<double>(problem.size("B") * problem.size("T") *
+                               std::max<int64_t>(problem.size("N") - problem.axis(axis), 0));
+  };
+  const auto row_bytes = [&](const std::string& width) {
+    return static_cast<double>(problem.size("H") * problem.size(width) * size_of(problem.dtype));
+  };
+  return every_tensor_once(problem) - unselected("mask_r", "readers") * row_bytes("K") -
+         unselected("mask_w", "writers") * (2 * row_bytes("K") + row_bytes("V"));
+}
+
+void check_backward(Case& problem) {
+  check_partitions(problem);
+  if (problem.input("de_out").type != problem.input("e_out").type) {
+    refuse("de_out is {} but e_out is {}; they must have one type", name_of(problem.input("de_out").type),
+           name_of(problem.input("e_out").type));
+  }
+  for (const char* mask : {"mask_w", "mask_r"}) {
+    if (!problem.given.contains(mask)) continue;
+    for (const double value : problem.given.at(mask).values)
+      require_range(std::string("an element of ") + mask, value, 0, 1);
+  }
+}
+
+Operator backward() {
+  Operator op = shared_description("sse_bwd", "the gradients of sse_fwd");
+  op.inputs = {{"q", kKeys},
+               {"k", kKeys},
+               {.name = "e_out", .axes = kRouter, .may_be_fp32 = true},
+               {"mask_w", kRouter, Element::int32},
+               {"mask_r", kRouter, Element::int32},
+               {"dq_out", kExpandedKeys},
+               {"dk_out", kExpandedKeys},
+               {"dv_out", kExpandedValues},
+               {"dg_out", kExpandedKeys},
+               {.name = "de_out", .axes = kRouter, .may_be_fp32 = true}};
+  op.outputs = {{"dq", kKeys},
+                {"dk", kKeys},
+                {"dv", kValues},
+                {"dg", kKeys},
+                {.name = "de", .axes = kRouter, .type_of = "e_out"}};
+  op.describe = [](Case& problem) {
+    describe_sizes(problem);
+    for (const char* name : {"q", "k"}) problem.generate(name);
+    generate_router(problem, "e_out", {Fill::Kind::probabilities});
+    problem.generate("mask_w",
+                     {.kind = Fill::Kind::mask, .high = static_cast<float>(problem.axis("writers")), .stream = 1});
+    problem.generate("mask_r",
+                     {.kind = Fill::Kind::mask, .high = static_cast<float>(problem.axis("readers")), .stream = 1});
+    for (const char* name : {"dq_out", "dk_out", "dv_out", "dg_out"}) problem.generate(name, data_fill(problem));
+    generate_router(problem, "de_out", {});
+  };
+  op.check = check_backward;
+  op.reference = backward_reference;
+  op.bytes = backward_bytes;
+  return op;
+}
+
+}  // namespace
+
+void add_sse(Operators& operators) {
+  add_operator(operators, forward());
+  add_operator(operators, backward());
+}
+
+}  // namespace warpgauge::operators

@@ -1,0 +1,115 @@
+// dq, dk, dv, dg (tokens, width) = weighted sums over the selected partitions, and de through the softmax.
+//
+// A block owns a token and walks only the set bits of its masks, so unselected gradients are never read. Each warp
+// keeps its own share of the router's gradient in shared memory, which needs no atomics.
+#include "sse/shared.cuh"
+
+namespace warpgauge {
+namespace sse {
+namespace {
+
+template <class Chunk>
+struct Total {
+  float of[Chunk::kSize] = {};
+
+  __device__ void add(const Chunk& chunk, float weight = 1) {
+#pragma unroll
+    for (int i = 0; i < Chunk::kSize; ++i) of[i] += weight * chunk[i];
+  }
+  __device__ Chunk rounded() const {
+    return Chunk::from([&](int i) { return of[i]; });
+  }
+};
+
+template <class Chunk>
+__device__ float dot(const Chunk& one, const Chunk& other) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < Chunk::kSize; ++i) sum += one[i] * other[i];
+  return sum;
+}
+
+template <class T, class Chunk>
+__global__ void __launch_bounds__(kMostThreads) backward_kernel(const SseBackward p) {
+  const int partitions = p.shape.partitions;
+  const int64_t token = blockIdx.x;
+  const int64_t keys = key_width(p.shape);
+  const int64_t values = value_width(p.shape);
+  float* shares = dynamic_shared<float>();  // (warps, partitions)
+  for (int n = lane_id(); n < partitions; n += kWarp) shares[warp_id() * partitions + n] = 0;
+  await_previous_kernel();
+
+  for (int64_t first_col = 0; first_col < max(keys, values); first_col += blockDim.x * Chunk::kSize) {
+    const int64_t col = first_col + threadIdx.x * Chunk::kSize;
+    const auto load = [&](const void* from, int64_t row, int64_t width, bool wanted) {
+      return wanted && col < width ? Chunk::load(static_cast<const T*>(from) + row * width + col) : Chunk{};
+    };
+    const Chunk q = load(p.q, token, keys, true), k = load(p.k, token, keys, true);
+    Total<Chunk> dq, dk, dv, dg;
+    for (int first = 0; first < partitions; first += kWarp) {
+      const int64_t first_row = token * partitions + first;
+      const bool exists = first + lane_id() < partitions;
+      const float my_probability = exists ? load_router<T>(p.shape, p.e_out, first_row + lane_id()) : 0;
+      const int my_reader = exists ? p.mask_r[first_row + lane_id()] : 0;
+      const int my_writer = exists ? p.mask_w[first_row + lane_id()] : 0;
+      const unsigned readers = __ballot_sync(kAllLanes, my_reader != 0);
+      const unsigned writers = __ballot_sync(kAllLanes, my_writer != 0);
+      for (unsigned left = readers | writers; left != 0; left &= left - 1) {
+        const int n = __ffs(left) - 1;
+        const bool reads = (readers >> n & 1) != 0;
+        const bool writes = (writers >> n & 1) != 0;
+        const Chunk dq_out = load(p.dq_out, first_row + n, keys, reads),
+                    dk_out = load(p.dk_out, first_row + n, keys, writes);
+        const Chunk dv_out = load(p.dv_out, first_row + n, values, writes),
+                    dg_out = load(p.dg_out, first_row + n, keys, writes);
+        const float probability = __shfl_sync(kAllLanes, my_probability, n);
+        dq.add(dq_out, reads ? probability : 0);
+        dk.add(dk_out, writes ? probability : 0);
+        dv.add(dv_out);
+        dg.add(dg_out);
+        const float share = lanes_sum((reads ? dot(dq_out, q) : 0) + (writes ? dot(dk_out, k) : 0));
+        if (lane_id() == n) shares[warp_id() * partitions + first + n] += share;
+      }
+    }
+    const auto store = [&](void* to, int64_t width, const Total<Chunk>& total) {
+      if (col < width) total.rounded().store(static_cast<T*>(to) + token * width + col);
+    };
+    store(p.dq, keys, dq);
+    store(p.dk, keys, dk);
+    store(p.dv, values, dv);
+    store(p.dg, keys, dg);
+  }
+
+  __syncthreads();
+  if (warp_id() != 0) return;
+  write_router_gradient<T>(p, token, [&](int n) {
+    float sum = 0;
+    for (int warp = 0; warp < blockDim.x / kWarp; ++warp) sum += shares[warp * partitions + n];
+    return sum;
+  });
+}
+
+}  // namespace
+}  // namespace sse
+
+Status sse_backward(const SseBackward& p, Stream stream) {
+  if (const Status status = sse::check_shape(p.shape); !status.ok()) return status;
+  if (p.shape.tokens == 0) return nothing_to_do();
+  if (!all_present(p.e_out, p.mask_w, p.mask_r, p.de_out, p.de) ||
+      (sse::key_width(p.shape) > 0 && !all_present(p.q, p.k, p.dq_out, p.dk_out, p.dg_out, p.dq, p.dk, p.dg)) ||
+      (sse::value_width(p.shape) > 0 && !all_present(p.dv_out, p.dv))) {
+    return invalid("a tensor is null");
+  }
+  const bool aligned = aligned_to(16, p.q, p.k, p.dq_out, p.dk_out, p.dv_out, p.dg_out, p.dq, p.dk, p.dv, p.dg);
+  const char* preferred = p.shape.tokens < 4 * current_device().multiprocessors ? "threads512" : "threads128";
+  return sse::dispatch(p.shape, aligned, p.variant != nullptr ? p.variant : preferred,
+                       [&]<class T, class Chunk>(T, Chunk, const char* name, int threads, int64_t) {
+                         const Grid grid{.blocks = p.shape.tokens,
+                                         .threads = threads,
+                                         .shared_bytes = threads / kWarp * p.shape.partitions * 4,
+                                         .early_start = true};
+                         return launch(name, sse::backward_kernel<T, Chunk>, grid, stream, p);
+                       });
+}
+
+}  // namespace warpgauge
