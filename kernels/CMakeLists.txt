@@ -1,5 +1,7 @@
 add_library(warpgauge_kernels STATIC
   common/device.cu
+  rwkv7/chunked_backward.cu rwkv7/chunked_forward.cu rwkv7/decode.cu
+  rwkv7/recurrent_backward.cu rwkv7/recurrent_forward.cu rwkv7/rwkv7.cu
   softmax/softmax.cu
   sse/backward.cu sse/forward.cu
   topk/backward.cu topk/forward.cu topk/routing.cu

@@ -34,7 +34,8 @@ std::vector<Sample> plan_samples(const Case& problem) {
   }
   Random random(problem.seed);
   std::vector<Sample> samples;
-  for (int index = 0; index < kSamples; ++index) {
+  const int count = part.element_count() > kLargestWholeCase / 2 ? kSamples - 1 : kSamples;
+  for (int index = 0; index < count; ++index) {
     Sample sample{part, {}};
     for (const std::string& symbol : problem.op->independent) {
       const int64_t last = problem.size(symbol) - part.size(symbol);

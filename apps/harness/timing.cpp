@@ -36,8 +36,8 @@ int rotating_sets(double footprint_bytes) {
   return static_cast<int>(std::min(kMostSets, std::ceil(kRotationBytes / std::max(footprint_bytes, 1.0))));
 }
 
-Timing measure(const Backend& backend, const Replay& replay, int calls) {
-  double once = replay.seconds();
+Timing measure(const Backend& backend, const Replay& replay, int calls, double expected_seconds) {
+  double once = expected_seconds > kMeasuringSeconds ? expected_seconds : replay.seconds();
   double warmed = once;
   for (int round = 0; round < 20 && warmed < kWarmUpSeconds; ++round) warmed += once = replay.seconds();
   const int repetitions =

@@ -154,7 +154,7 @@ class Trial {
           for (int call = 0; call < rounds * sets; ++call) runner_.run(sets_[call % sets].call());
         },
         runner_.capturable);
-    const Timing timing = measure(backend_, replay, rounds * sets);
+    const Timing timing = measure(backend_, replay, rounds * sets, estimate);
     check_answer(InputSet::second, replay.seconds, "replayed on new inputs, ");
     report(timing, replay.timer, problem_.footprint_bytes() * sets < backend_.cache_bytes());
   }

@@ -9,10 +9,12 @@ harness::Operators all_operators() {
   add_softmax(operators);
   add_topk(operators);
   add_sse(operators);
+  add_rwkv7(operators);
 #ifdef WARPGAUGE_WITH_CUDA
   bind_softmax_kernels(operators);
   bind_topk_kernels(operators);
   bind_sse_kernels(operators);
+  bind_rwkv7_kernels(operators);
 #endif
   for (harness::Operator& op : operators) {
     for (harness::Implementation& implementation : op.implementations)

@@ -13,5 +13,7 @@ void add_topk(harness::Operators& operators);
 void bind_topk_kernels(harness::Operators& operators);
 void add_sse(harness::Operators& operators);
 void bind_sse_kernels(harness::Operators& operators);
+void add_rwkv7(harness::Operators& operators);
+void bind_rwkv7_kernels(harness::Operators& operators);
 
 }  // namespace warpgauge::operators

@@ -2,6 +2,7 @@
 // They take the library's argument structs, already checked and with every stride set.
 #pragma once
 
+#include "warpgauge/rwkv7.h"
 #include "warpgauge/softmax.h"
 #include "warpgauge/sse.h"
 #include "warpgauge/topk.h"
@@ -14,6 +15,7 @@ struct Context {
   Stream stream = nullptr;
   cublasContext* cublas = nullptr;  // Bound to `stream`.
   Workspace workspace;
+  int64_t longest_sequence = 0;  // For baselines that loop over tokens on the host.
 };
 
 Status naive(const SoftmaxForward& args, const Context& context);
@@ -39,5 +41,14 @@ Status with_cublas(const SseForward& args, const Context& context);
 Status with_cublas(const SseBackward& args, const Context& context);
 size_t cublas_workspace(const SseForward& args);
 size_t cublas_workspace(const SseBackward& args);
+
+Status naive(const Rwkv7Forward& args, const Context& context);
+Status naive(const Rwkv7Backward& args, const Context& context);
+Status with_cublas(const Rwkv7Forward& args, const Context& context);
+Status with_cublas(const Rwkv7Backward& args, const Context& context);
+size_t naive_workspace(const Rwkv7Forward& args);
+size_t cublas_workspace(const Rwkv7Forward& args, const Context& context);
+size_t naive_workspace(const Rwkv7Backward& args);
+size_t cublas_workspace(const Rwkv7Backward& args, const Context& context);
 
 }  // namespace warpgauge::baselines
