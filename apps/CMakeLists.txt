@@ -20,7 +20,18 @@ else()
   list(FILTER operators EXCLUDE REGEX "_gpu\\.cpp$")
 endif()
 
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+if(DLPACK_INCLUDE_DIR)
+  list(FILTER harness EXCLUDE REGEX "/no_plugins\\.cpp$")
+  add_library(warpgauge_plugin_api INTERFACE)
+  target_include_directories(warpgauge_plugin_api INTERFACE plugin ${DLPACK_INCLUDE_DIR})
+else()
+  message(STATUS "dlpack/dlpack.h was not found: --plugin is left out")
+  list(FILTER harness EXCLUDE REGEX "/plugins\\.cpp$")
+endif()
+
 add_library(warpgauge_harness STATIC ${harness})
+target_link_libraries(warpgauge_harness PRIVATE $<TARGET_NAME_IF_EXISTS:warpgauge_plugin_api>)
 target_include_directories(warpgauge_harness PUBLIC .)
 target_link_libraries(warpgauge_harness PUBLIC fmt::fmt PRIVATE benchmark::benchmark HDF5::HDF5 ${CMAKE_DL_LIBS})
 

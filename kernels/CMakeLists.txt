@@ -11,6 +11,7 @@ set_target_properties(warpgauge_kernels PROPERTIES EXPORT_NAME kernels POSITION_
 target_include_directories(warpgauge_kernels PRIVATE .
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(warpgauge_kernels PUBLIC CUDA::cudart_static)
+target_compile_features(warpgauge_kernels INTERFACE cxx_std_17)
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_LIBRARY_ROOT}/lib)

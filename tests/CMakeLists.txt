@@ -1,0 +1,34 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS *_test.cpp)
+if(NOT WARPGAUGE_HAS_CUDA)
+  list(FILTER unit_tests EXCLUDE REGEX "/library_test\\.cpp$")
+endif()
+add_executable(unit_tests ${unit_tests})
+target_compile_options(unit_tests PRIVATE -O1)
+target_link_libraries(unit_tests PRIVATE warpgauge_operators GTest::gtest_main)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+function(add_plugin name source)
+  add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE warpgauge_plugin_api ${ARGN})
+endfunction()
+
+if(TARGET warpgauge_plugin_api)
+  add_plugin(cpu_faults plugins/cpu_faults.cpp)
+  if(WARPGAUGE_HAS_CUDA)
+    add_plugin(gpu_faults plugins/gpu_faults.cu warpgauge::kernels)
+    add_plugin(mine ../examples/plugin.cu)
+  endif()
+endif()
+
+find_program(WARPGAUGE_TEST_PYTHON python3 DOC "A Python with pytest and h5py")
+file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
+foreach(file IN LISTS cli_tests)
+  get_filename_component(name ${file} NAME_WE)
+  add_test(NAME cli.${name} COMMAND ${WARPGAUGE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${file})
+  # CTest shows a file as skipped if none of its tests could run.
+  set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT WARPGAUGE_BUILD=${PROJECT_BINARY_DIR}
+                                              SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+endforeach()

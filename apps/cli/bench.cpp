@@ -13,10 +13,10 @@ void add_speedups(Rows& rows, const std::string& baseline) {
   std::map<std::string, double> baseline_times;
   for (const Row& row : rows) {
     if (row.get("impl") == baseline && row.contains("time_us"))
-      baseline_times[row.get("job")] = parse_number(row.get("time_us")).value_or(0);
+      baseline_times[row.get("job")] = row.number("time_us").value_or(0);
   }
   for (Row& row : rows) {
-    const double time = parse_number(row.get("time_us")).value_or(0);
+    const double time = row.number("time_us").value_or(0);
     if (time > 0 && baseline_times.contains(row.get("job")))
       row["vs_" + baseline] = fmt::format("{:.3g}", baseline_times[row.get("job")] / time);
   }

@@ -86,6 +86,7 @@ std::string replay_command(const RunRequest& request, const Operator& op, const 
     command += fmt::format(" --{} {}", axis.name, axis.choices.empty() ? std::to_string(value) : axis.choices[value]);
   }
   if (request.options.tolerance) command += fmt::format(" --tolerance {}", *request.options.tolerance);
+  for (const std::string& plugin : request.plugins) command += " --plugin " + shell_quoted(plugin);
   return command;
 }
 

@@ -3,6 +3,7 @@
 #include "build_info.h"
 #include "cli/run.h"
 #include "harness/errors.h"
+#include "harness/plugins.h"
 #include "harness/text.h"
 #include "operators/operators.h"
 
@@ -31,8 +32,15 @@ void add_case_options(CLI::App& verb, const Operators& operators, Selection& sel
   }
 }
 
+void add_plugin_option(CLI::App& verb, RunRequest& request) {
+  verb.add_option("--plugin", request.plugins, "A shared library with implementations of your own; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+}
+
 void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& request) {
   RunOptions& options = request.options;
+  add_plugin_option(verb, request);
   add_list(verb, "--impl", options.implementations, "Implementations to run (default: all)");
   add_list(verb, "--variant", options.variants, "Entries of a kernel's tuning table, or `all`");
   CLI::Option* csv = verb.add_option("--csv", request.csv, "Write the rows to this file")->type_name("FILE");
@@ -70,6 +78,7 @@ int run_command(int argc, char** argv) {
 
   CLI::App& list_verb = *app.add_subcommand("list", "Show the operators, or one operator's tensors, axes and cases");
   list_verb.add_option("op", selection.ops, "Operators or families");
+  add_plugin_option(list_verb, request);
 
   CLI::App& validate_verb =
       *app.add_subcommand("validate", "Check implementations against fixtures or generated cases");
@@ -78,6 +87,7 @@ int run_command(int argc, char** argv) {
   validate_verb.add_flag("--sweep", selection.sweep, "Check generated edge cases against the reference");
   add_list(validate_verb, "--op", selection.ops,
            "Operators or families to generate cases for, or the op of files that name none");
+  validate_verb.add_option("--junit", request.junit, "Write the results as JUnit XML")->type_name("FILE");
   add_run_options(validate_verb, operators, request);
 
   CLI::App& bench_verb = *app.add_subcommand("bench", "Check and time implementations");
@@ -96,11 +106,32 @@ int run_command(int argc, char** argv) {
   gen_verb.add_option("-o,--output", output, "The file to write")->required()->type_name("FILE");
   add_case_options(gen_verb, operators, selection);
 
+  CompareRequest comparison;
+  CLI::App& compare_verb =
+      *app.add_subcommand("compare", "Fail if a report has wrong, missing or slower rows against an earlier one");
+  compare_verb.add_option("base", comparison.base, "The earlier CSV report")->required();
+  compare_verb.add_option("new", comparison.fresh, "The CSV report to judge")->required();
+  compare_verb.add_option("--threshold", comparison.threshold_pct, "The slowdown to allow, in percent")
+      ->capture_default_str();
+  compare_verb.add_option("--markdown", comparison.markdown, "Also write the outcome as Markdown")->type_name("FILE");
+  compare_verb.add_flag("--all", comparison.all_rows, "List unchanged rows too");
+
+  ReportRequest page;
+  CLI::App& report_verb = *app.add_subcommand("report", "Turn CSV reports into one self-contained HTML page");
+  report_verb.add_option("csv", page.paths, "Reports of bench or validate")->required();
+  report_verb.add_option("-o,--output", page.output, "The page to write, or an .svg file for one chart")
+      ->required()
+      ->type_name("FILE");
+  report_verb.add_option("--op", page.op, "Report this operator only");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kFine : kBadUsage;
   }
+  for (const std::string& plugin : request.plugins) load_plugin(operators, plugin);
+  if (compare_verb.parsed()) return compare(comparison);
+  if (report_verb.parsed()) return report(page);
   if (list_verb.parsed()) return list(operators, selection.ops);
   if (validate_verb.parsed()) return validate(operators, request);
   if (bench_verb.parsed()) return bench(operators, request);

@@ -10,6 +10,7 @@
 #include "harness/csv.h"
 #include "harness/errors.h"
 #include "harness/files.h"
+#include "harness/junit.h"
 #include "harness/text.h"
 
 namespace warpgauge::cli {
@@ -100,7 +101,11 @@ void write_report(const RunRequest& request, Report report) {
 
 Rows run(const Operators& operators, const RunRequest& request, const std::vector<Job>& jobs) {
   require_known_names(operators, request);
-  if (!request.csv.empty()) require_writable(request.csv);
+  for (const std::string& output : {request.csv, request.junit}) {
+    if (output.empty()) continue;
+    require_writable(output);
+    for (const Job& job : jobs) require_distinct(output, {job.title});
+  }
   if (merges_into_earlier(request)) read_csv(request.csv);
   if (!request.options.trial.dump_folder.empty())
     std::filesystem::create_directories(request.options.trial.dump_folder);
@@ -129,6 +134,8 @@ int conclude(const RunRequest& request, const Rows& rows, const std::vector<std:
   const bool nothing_ran = counts[kPass] + counts[kFail] == 0;
   // A mistyped command must not replace a good report with an empty one.
   if (!request.csv.empty() && (!nothing_ran || counts[kSkipped] > 0)) write_report(request, {csv_columns, rows});
+
+  if (!request.junit.empty()) write_atomically(request.junit, format_junit(rows));
 
   const bool named_gpu_work = !request.options.implementations.empty() || !request.options.variants.empty();
   if (named_gpu_work && std::ranges::any_of(rows, [](const Row& row) { return row.contains("no_gpu"); })) return kNoGpu;

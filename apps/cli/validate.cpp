@@ -18,7 +18,7 @@ Rows summarise(const Rows& rows) {
   for (const Row& row : rows) {
     Tally& tally = tallies[{row.get("op"), row.get("impl")}];
     ++(row.get("status") == kPass ? tally.passed : tally.failed);
-    tally.worst_share = std::max(tally.worst_share, parse_number(row.get("tolerance_share")).value_or(0));
+    tally.worst_share = std::max(tally.worst_share, row.number("tolerance_share").value_or(0));
   }
   Rows summary;
   for (const auto& [key, tally] : tallies) {

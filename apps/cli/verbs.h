@@ -23,11 +23,29 @@ struct RunRequest {
   Selection selection;
   RunOptions options;
   std::string program;  // How to call this program again, for replay commands.
+  std::vector<std::string> plugins;
   std::string csv;
+  std::string junit;
   bool merge = false;
   bool require_gpu = false;
 };
 
+struct CompareRequest {
+  std::string base;
+  std::string fresh;
+  double threshold_pct = 5;
+  std::string markdown;
+  bool all_rows = false;
+};
+
+struct ReportRequest {
+  std::vector<std::string> paths;
+  std::string output;
+  std::string op;
+};
+
+int compare(const CompareRequest& request);
+int report(const ReportRequest& request);
 int list(const Operators& operators, const std::vector<std::string>& names);
 int validate(const Operators& operators, const RunRequest& request);
 int bench(const Operators& operators, RunRequest request);

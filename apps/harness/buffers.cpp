@@ -17,6 +17,16 @@ uint64_t checksum_of_pattern(int64_t count, uint8_t pattern) {
 
 }  // namespace
 
+View layout_of(const TensorSpec& spec) {
+  View view = dense_view(nullptr, spec.type, spec.shape);
+  if (spec.padding > 0 || spec.transposed) {
+    view.dense = false;
+    view.strides[0] = spec.transposed ? 1 : spec.shape[1] + spec.padding;
+    view.strides[1] = spec.transposed ? spec.shape[0] + spec.padding : 1;
+  }
+  return view;
+}
+
 Buffer::Buffer(Backend& backend, const TensorSpec& spec, bool guarded) : backend_(&backend) {
   const int64_t element = size_of(spec.type);
   const int64_t count = count_of(spec.shape);
@@ -29,12 +39,8 @@ Buffer::Buffer(Backend& backend, const TensorSpec& spec, bool guarded) : backend
   bytes_ = before + extent + after;
   memory_ = backend.allocate(bytes_);
 
-  view_ = dense_view(memory_.get() + before, spec.type, spec.shape);
-  if (spec.padding > 0 || spec.transposed) {
-    view_.dense = false;
-    view_.strides[0] = spec.transposed ? 1 : pitch;
-    view_.strides[1] = spec.transposed ? pitch : 1;
-  }
+  view_ = layout_of(spec);
+  view_.data = memory_.get() + before;
   guards_.emplace_back("before the start", dense_view(memory_.get(), Element::byte, {before}));
   guards_.emplace_back("past the end", dense_view(view_.data + extent, Element::byte, {after}));
   if (spec.padding > 0 && lines > 1) {

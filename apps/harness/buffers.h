@@ -6,6 +6,9 @@
 
 namespace warpgauge::harness {
 
+// The shape and strides of a tensor, with no memory yet.
+View layout_of(const TensorSpec& spec);
+
 class Buffer {
  public:
   Buffer(Backend& backend, const TensorSpec& spec, bool guarded);

@@ -61,6 +61,13 @@ void require_writable(const fs::path& path) {
   if (access(folder.c_str(), W_OK) != 0) refuse("cannot write {}: {}", path.string(), std::strerror(errno));
 }
 
+void require_distinct(const fs::path& output, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code ignored;
+    if (fs::equivalent(output, input, ignored)) refuse("cannot write {}: it is also an input", output.string());
+  }
+}
+
 void write_atomically(const fs::path& path, std::string_view contents) {
   require_writable(path);
   int error = 0;

@@ -4,7 +4,11 @@
 #include <set>
 #include <sstream>
 
+#include "harness/text.h"
+
 namespace warpgauge::harness {
+
+std::optional<double> Row::number(const std::string& column) const { return parse_number(get(column)); }
 
 std::string Row::key() const {
   std::istringstream label(get("case"));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@ struct Row : std::map<std::string, std::string> {
   using map::map;
 
   std::string get(const std::string& column) const { return contains(column) ? at(column) : ""; }
+  std::optional<double> number(const std::string& column) const;
   // What identifies a measurement across reports. The order of the words in `case` does not matter.
   std::string key() const;
   // Adds a sentence to a column.

@@ -57,8 +57,8 @@ SseBackward backward_arguments(const Call& call) {
 }  // namespace
 
 void bind_sse_kernels(Operators& operators) {
-  bind_all(find_operator(operators, "sse_fwd"), forward_arguments, sse_forward, sse_variant);
-  bind_all(find_operator(operators, "sse_bwd"), backward_arguments, sse_backward, sse_variant);
+  bind_all(find_operator(operators, "sse_fwd"), forward_arguments, sse_forward, sse_forward_variant);
+  bind_all(find_operator(operators, "sse_bwd"), backward_arguments, sse_backward, sse_backward_variant);
 }
 
 }  // namespace warpgauge::operators

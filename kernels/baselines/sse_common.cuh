@@ -10,8 +10,8 @@ namespace warpgauge::baselines {
 
 template <class T>
 __global__ void route_kernel(int64_t threads, SseForward p) {
-  __shared__ sse::Routes routes[kThreads / kWarp];
-  if (item_id() < threads) sse::route<T>(p, item_id() / kWarp, routes[warp_id()], true);
+  const int64_t token = item_id() / kWarp;
+if (item_id() < threads) sse::Router<T, kSseMostPartitions / kWarp>(p, token).write(p, token);
 }
 
 // One of q, k, v and g, or of their gradients, with what weights it.

@@ -115,6 +115,14 @@ __device__ inline float fast_exp(float x) {
   return result;
 }
 
+__device__ inline float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+__device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 template <class T>
 __device__ T* dynamic_shared() {
   extern __shared__ uint4 shared_memory[];

@@ -1,4 +1,5 @@
-// Reductions over aligned groups of 1, 2, 4, 8, 16 or 32 lanes. The whole warp must take part.
+// Barriers between warps, and reductions over aligned groups of 1, 2, 4, 8, 16 or 32 lanes. The whole warp must take
+// part.
 #pragma once
 
 namespace warpgauge {
@@ -35,5 +36,20 @@ __device__ inline float strided_sum(float value, int first_step) {
   for (int step = first_step; step < kWarp; step *= 2) value += __shfl_xor_sync(kAllLanes, value, step);
   return value;
 }
+
+// Named barriers. One side arrives and the other waits, and `kThreads` counts both.
+template <int kThreads>
+__device__ void barrier_wait(int id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+__device__ void barrier_arrive(int id) {
+  __syncwarp();
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+// The same in all lanes, which the compiler cannot tell from threadIdx.
+__device__ inline int uniform_warp_id() { return __shfl_sync(kAllLanes, warp_id(), 0); }
 
 }  // namespace warpgauge

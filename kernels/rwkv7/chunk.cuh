@@ -9,6 +9,8 @@
 
 #include <cuda_pipeline.h>
 
+#include <cuda/ptx>
+
 #include "rwkv7/kernels.cuh"
 #include "rwkv7/tiles.cuh"
 
@@ -41,29 +43,58 @@ struct BackwardSlot : Slot<64> {
   Bf16Tile<64> d_o;
 };
 
-// Slot i belongs to producer warp i, and has one named barrier for "full" and one for "free".
-template <int kSlots, int kConsumerThreads>
-struct Ring {
-  static constexpr int kThreads = kConsumerThreads + kSlots * kWarp;
-
-  __device__ static int producer() { return warp_id() - kConsumerThreads / kWarp; }
-  __device__ static void await_free(int turn) {
-    if (turn >= kSlots) wait(2 + kSlots + turn % kSlots);
+// A barrier in shared memory that waiters pass one by one, so that a slow warp holds no other back.
+class Signal {
+ public:
+  __device__ void expect_threads(int count) { cuda::ptx::mbarrier_init(&state_, count); }
+  __device__ void arrive() { cuda::ptx::mbarrier_arrive(&state_); }
+  __device__ void wait(int round) {
+#if __CUDA_ARCH__ >= 900
+    while (!cuda::ptx::mbarrier_try_wait_parity(&state_, round & 1)) {}
+#else
+    while (!cuda::ptx::mbarrier_test_wait_parity(&state_, round & 1)) __nanosleep(20);
+#endif
   }
-  __device__ static void publish(int turn) { arrive(2 + turn % kSlots); }
-  __device__ static void await_full(int turn) { wait(2 + turn % kSlots); }
-  __device__ static void release(int turn, int turns) {
-    if (turn + kSlots < turns) arrive(2 + kSlots + turn % kSlots);
-  }
-  __device__ static void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(kConsumerThreads) : "memory"); }
 
  private:
-  __device__ static void wait(int id) {
-    asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kConsumerThreads + kWarp) : "memory");
+  uint64_t state_;
+};
+
+// Chunks pass through the slots in turn. Slot i belongs to producer warp i.
+struct Ring {
+  static constexpr int kMostSlots = 8;
+  struct Signals {
+    Signal full[kMostSlots], free[kMostSlots];
+  };
+  Signals& signals;
+  int slots;
+  int turns;
+  int slot = 0;
+  int round = 0;
+
+  // The whole block calls this.
+  __device__ static Ring open(int slots, const Head& head, int releasing_threads) {
+    __shared__ Signals signals;
+    if (threadIdx.x < slots) {
+      signals.full[threadIdx.x].expect_threads(kWarp);
+      signals.free[threadIdx.x].expect_threads(releasing_threads);
+    }
+    __syncthreads();
+    return {signals, slots, (head.length + kChunk - 1) / kChunk};
   }
-  __device__ static void arrive(int id) {
-    __syncwarp();
-    asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kConsumerThreads + kWarp) : "memory");
+
+  __device__ int turn() const { return round * slots + slot; }
+  __device__ bool running() const { return turn() < turns; }
+  __device__ void await_free() const {
+    if (round > 0) signals.free[slot].wait(round - 1);
+  }
+  __device__ void publish() const { signals.full[slot].arrive(); }
+  __device__ void await_full() const { signals.full[slot].wait(round); }
+  __device__ void release() const { signals.free[slot].arrive(); }
+  __device__ void advance() {
+    if (++slot < slots) return;
+    slot = 0;
+    ++round;
   }
 };
 
@@ -86,87 +117,125 @@ struct Chunk {
   }
 };
 
-// Two neighbouring channels of all 16 tokens, as loaded. Missing tokens are zeros, which change nothing.
-template <bool kFp32W>
-struct ChannelPair {
-  using W = std::conditional_t<kFp32W, float2, uint32_t>;
-  W w[kChunk];
-  uint32_t r[kChunk], k[kChunk], first[kChunk], second[kChunk];
-
-  template <int kSize>
-  __device__ void load(const Rwkv7Inputs& in, const Chunk<kSize>& chunk, int channel) {
-    const auto fetch = [&]<class Word>(const void* tensor, Word(&words)[kChunk]) {
-      const Word* from = static_cast<const Word*>(tensor) + (chunk.first_row * kSize + channel) / 2;
-      const int pitch = chunk.pitch() / 2;
-      if (chunk.count == kChunk) {
-#pragma unroll
-        for (int token = 0; token < kChunk; ++token) words[token] = from[token * pitch];
-      } else {
-#pragma unroll
-        for (int token = 0; token < kChunk; ++token) words[token] = token < chunk.count ? from[token * pitch] : Word{};
-      }
-    };
-    fetch(in.w, w);
-    fetch(in.r, r);
-    fetch(in.k, k);
-    fetch(a_source(in), first);
-    fetch(b_source(in), second);
-  }
-
-  // Returns the stronger of the two channels' sums of w.
-  template <class Target>
-  __device__ float store_scaled(const Rwkv7Inputs& in, Target& slot, int channel) const {
-    const bool gated = is_gated(in);
-    float2 g{0, 0};
-    float2 decay{1, 1};
-#pragma unroll
-    for (int token = 0; token < kChunk; ++token) {
-      const float2 one = unpack_pair<Bf16>(first[token]), other = unpack_pair<Bf16>(second[token]);
-      const float2 low = low_rank(gated, one.x, other.x), high = low_rank(gated, one.y, other.y);
-      slot.a.set_pair(token, channel, to_tf32(float2{low.x, high.x} * decay));
-      if constexpr (kFp32W)
-        g = g + w[token];
-      else
-        g = g + unpack_pair<Bf16>(w[token]);
-      decay = {fast_exp(g.x), fast_exp(g.y)};
-      const float2 growth{fast_exp(-g.x), fast_exp(-g.y)};
-      slot.r.set_pair(token, channel, to_tf32(unpack_pair<Bf16>(r[token]) * decay * in.scale));
-      slot.b.set_pair(token, channel, to_tf32(float2{low.y, high.y} * growth));
-      slot.k.set_pair(token, channel, to_tf32(unpack_pair<Bf16>(k[token]) * growth));
-      if constexpr (Target::kForBackward) slot.running_decay.set_pair(token, channel, decay);
-    }
-    *reinterpret_cast<float2*>(&slot.total_decay[channel]) = decay;
-    return fminf(g.x, g.y);
-  }
-};
-
-// Calls `visit(token, col)` for this lane's 16-byte pieces of a bf16 tile.
-template <int kSize, class Visit>
+// Calls `visit(token, byte)` for this lane's 16-byte pieces of 16 rows.
+template <int kRowBytes, class Visit>
 __device__ void for_each_piece(Visit visit) {
+  constexpr int kPieces = kRowBytes / 16;
+  static_assert(kPieces <= kWarp);
 #pragma unroll
-  for (int first = 0; first < kChunk * kSize / 8; first += kWarp)
-    visit((first + lane_id()) / (kSize / 8), lane_id() % (kSize / 8) * 8);
+  for (int first = 0; first < kChunk; first += kWarp / kPieces)
+    visit(first + lane_id() / kPieces, lane_id() % kPieces * 16);
 }
 
-template <int kSize>
-__device__ void start_copy(Bf16Tile<kSize>& tile, const void* tensor, const Chunk<kSize>& chunk) {
-  for_each_piece<kSize>([&](int token, int col) {
-    if (token < chunk.count)
-      __pipeline_memcpy_async(&tile.data[token][col], chunk.template in<Bf16>(tensor) + token * chunk.pitch() + col,
-                              16);
-    else
-      Vector<Bf16>{}.store(&tile.data[token][col]);
+// Copies the chunk's rows of a tensor to `row(token)`. Missing tokens become zeros, which change nothing.
+template <class T, int kSize, class Row>
+__device__ void start_copy(const void* tensor, const Chunk<kSize>& chunk, Row row) {
+  const T* from = chunk.template in<T>(tensor);
+  for_each_piece<kSize * sizeof(T)>([&](int token, int byte) {
+    const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(row(token))) + byte;
+    const char* source = reinterpret_cast<const char*>(from) +
+                         (min(token, chunk.count - 1) * chunk.pitch() * static_cast<int>(sizeof(T)) + byte);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(source),
+                 "r"(token < chunk.count ? 16 : 0)
+                 : "memory");
   });
+}
+
+// Brings a chunk's rows into L2, so that the copy is short once the slot is free.
+template <class T, int kSize>
+__device__ void prefetch(const void* tensor, const Chunk<kSize>& chunk) {
+  const T* row = chunk.template in<T>(tensor) + min(lane_id() / 2, chunk.count - 1) * chunk.pitch();
+#pragma unroll
+  for (int at = 0; at < kSize; at += 128 / sizeof(T)) {
+    prefetch_line(row + at + lane_id() % 2 * (64 / sizeof(T)));
+  }
+}
+
+// The inputs land in the rows of the tiles that they turn into, and w in step_decay.
+template <class W, int kSize, class Target>
+__device__ void copy_inputs(const Rwkv7Inputs& in, const void* d_o, const Chunk<kSize>& chunk, Target& slot) {
+  const auto rows_of = [](auto& tile) { return [&tile](int token) { return tile.row(token); }; };
+  start_copy<W>(in.w, chunk, rows_of(slot.step_decay));
+  start_copy<Bf16>(a_source(in), chunk, rows_of(slot.a));
+  start_copy<Bf16>(b_source(in), chunk, rows_of(slot.b));
+  start_copy<Bf16>(in.r, chunk, rows_of(slot.r));
+  start_copy<Bf16>(in.k, chunk, rows_of(slot.k));
+  start_copy<Bf16>(in.v, chunk, rows_of(slot.v));
+  if constexpr (Target::kForBackward) start_copy<Bf16>(d_o, chunk, rows_of(slot.d_o));
   __pipeline_commit();
 }
 
-// Looks at the pieces that this lane copied.
+template <class W, int kSize>
+__device__ void prefetch_inputs(const Rwkv7Inputs& in, const void* d_o, const Chunk<kSize>& chunk) {
+  prefetch<W>(in.w, chunk);
+  prefetch<Bf16>(a_source(in), chunk);
+  prefetch<Bf16>(b_source(in), chunk);
+  prefetch<Bf16>(in.r, chunk);
+  prefetch<Bf16>(in.k, chunk);
+  prefetch<Bf16>(in.v, chunk);
+  if (d_o != nullptr) prefetch<Bf16>(d_o, chunk);
+}
+
+// Turns the copied rows into the scaled operands. Returns the strongest sum of w among this lane's channels.
+template <class W, int kSize, class Target>
+__device__ float scale_in_place(const Rwkv7Inputs& in, Target& slot) {
+  constexpr int kPairs = kSize / (2 * kWarp);
+  constexpr int kBatch = 4;  // Rows that the warp reads before it overwrites any of them.
+  const bool gated = is_gated(in);
+  const float sign = gated ? -1 : 1;
+  float2 g[kPairs] = {};
+  float2 decay[kPairs];
+#pragma unroll
+  for (float2& pair : decay) pair = {1, 1};
+#pragma unroll 1
+  for (int first = 0; first < kChunk; first += kBatch) {
+    struct {
+      float2 w, first, second, r, k;
+    } raw[kBatch * kPairs];
+    const auto channel = [](int i) { return 2 * (i % kPairs * kWarp + lane_id()); };
+    const auto row = [&](auto& tile, int i) { return tile.row(first) + i / kPairs * tile.kPitch; };
+#pragma unroll
+    for (int i = 0; i < kBatch * kPairs; ++i) {
+      const auto narrow = [&](Tile<kSize>& tile) {
+        return unpack_pair<Bf16>(__float_as_uint(row(tile, i)[channel(i) / 2]));
+      };
+      const float2 w = sizeof(W) == 4 ? *reinterpret_cast<const float2*>(row(slot.step_decay, i) + channel(i))
+                                      : narrow(slot.step_decay);
+      raw[i] = {w, narrow(slot.a), narrow(slot.b), narrow(slot.r), narrow(slot.k)};
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kBatch * kPairs; ++i) {
+      const auto store = [&](Tile<kSize>& tile, float2 pair) {
+        *reinterpret_cast<float2*>(row(tile, i) + channel(i)) = pair;
+      };
+      float2& so_far = decay[i % kPairs];
+      store(slot.a, to_tf32(raw[i].first * so_far * sign));
+      const float2 sum = g[i % kPairs] = g[i % kPairs] + raw[i].w;
+      so_far = {fast_exp(sum.x), fast_exp(sum.y)};
+      const float2 growth{fast_exp(-sum.x), fast_exp(-sum.y)};
+      store(slot.r, to_tf32(raw[i].r * so_far * in.scale));
+      store(slot.b, to_tf32((gated ? raw[i].first * raw[i].second : raw[i].second) * growth));
+      store(slot.k, to_tf32(raw[i].k * growth));
+      if constexpr (Target::kForBackward) store(slot.running_decay, so_far);
+    }
+  }
+  float strongest = 0;
+#pragma unroll
+  for (int pair = 0; pair < kPairs; ++pair) {
+    reinterpret_cast<float2*>(slot.total_decay)[pair * kWarp + lane_id()] = decay[pair];
+    strongest = fminf(strongest, fminf(g[pair].x, g[pair].y));
+  }
+  return strongest;
+}
+
+// As far as this lane's pieces go.
 template <int kSize>
 __device__ bool is_finite(const Bf16Tile<kSize>& tile) {
   const auto zero = bit_cast<__nv_bfloat162>(0U);
   __nv_bfloat162 probe = zero;
-  for_each_piece<kSize>([&](int token, int col) {
-    const auto piece = Vector<Bf16>::load(&tile.data[token][col]);
+  for_each_piece<2 * kSize>([&](int token, int byte) {
+    const auto piece = Vector<Bf16>::load(&tile.data[token][byte / 2]);
 #pragma unroll
     for (const uint32_t word : piece.words) probe = __hfma2(bit_cast<__nv_bfloat162>(word), zero, probe);
   });
@@ -201,7 +270,7 @@ template <int kSize>
 __device__ bool build_triangles(Slot<kSize>& slot) {
   Square ab, ak, rb, rk;
   __syncwarp();
-#pragma unroll 4
+#pragma unroll 2
   for (int col = 0; col < kSize; col += 16) {
     const Square a = Square::load(slot.a, col), r = Square::load(slot.r, col);
     add_product_transposed(ab, a, slot.b, col);
@@ -221,7 +290,7 @@ __device__ bool build_triangles(Slot<kSize>& slot) {
 
 template <int kSize>
 __device__ void store_unscaled(const Rwkv7Inputs& in, const Chunk<kSize>& chunk, Slot<kSize>& slot) {
-#pragma unroll 4
+#pragma unroll 1
   for (int at = lane_id(); at < chunk.count * kSize; at += kWarp) {
     const int token = at / kSize, col = at % kSize;
     const Channel channel = load_channel<Bf16>(in, chunk.row(token), col);
@@ -234,31 +303,30 @@ __device__ void store_unscaled(const Rwkv7Inputs& in, const Chunk<kSize>& chunk,
 }
 
 // A producer warp's whole life. The backward pass takes the chunks last to first.
-template <class Ring, int kSlots, int kSize, bool kFp32W, class Target>
-__device__ void produce(const Rwkv7Inputs& in, const void* d_o, const Head& head, Target& slot) {
-  const int turns = ceil_div(head.length, kChunk);
-  for (int turn = Ring::producer(); turn < turns; turn += kSlots) {
-    const Chunk<kSize> chunk(head, Target::kForBackward ? turns - 1 - turn : turn);
-    ChannelPair<kFp32W> channels;
-    channels.load(in, chunk, 2 * lane_id());
-    Ring::await_free(turn);
-    start_copy(slot.v, in.v, chunk);
-    if constexpr (Target::kForBackward) start_copy(slot.d_o, d_o, chunk);
-    float strongest = channels.store_scaled(in, slot, 2 * lane_id());
-    if constexpr (kSize > 2 * kWarp) {
-      channels.load(in, chunk, 2 * (kWarp + lane_id()));
-      strongest = fminf(strongest, channels.store_scaled(in, slot, 2 * (kWarp + lane_id())));
-    }
-    bool safe = build_triangles<kSize>(slot) && strongest >= kStrongestMeanDecay * chunk.count;
+template <class W, int kSize, class Target>
+__device__ void produce(const Rwkv7Inputs& in, const void* d_o, const Head& head, Ring ring, int producer,
+                        Target* slots) {
+  const auto chunk_at = [&](int turn) {
+    return Chunk<kSize>(head, Target::kForBackward ? ring.turns - 1 - turn : turn);
+  };
+  Target& slot = slots[producer];
+  for (ring.slot = producer; ring.running(); ++ring.round) {
+    const Chunk<kSize> chunk = chunk_at(ring.turn());
+    ring.await_free();
+    copy_inputs<W>(in, d_o, chunk, slot);
+    if (ring.turn() + ring.slots < ring.turns) prefetch_inputs<W>(in, d_o, chunk_at(ring.turn() + ring.slots));
     __pipeline_wait_prior(0);
-    safe = safe && is_finite(slot.v);
+    __syncwarp();
+    bool safe = scale_in_place<W, kSize>(in, slot) >= kStrongestMeanDecay * chunk.count;
+    safe &= build_triangles<kSize>(slot);
+    safe &= is_finite(slot.v);
     // A lone token's dw can be exactly zero, which a difference of sums would miss.
-    if constexpr (Target::kForBackward) safe = safe && chunk.count > 1 && is_finite(slot.d_o);
+    if constexpr (Target::kForBackward) safe &= is_finite(slot.d_o) && chunk.count > 1;
     __syncwarp();
     safe = __all_sync(kAllLanes, safe);
     if (!safe) store_unscaled(in, chunk, slot);
     if (lane_id() == 0) slot.stepwise = !safe;
-    Ring::publish(turn);
+ring.publish();
   }
 }
 

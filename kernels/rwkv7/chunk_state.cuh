@@ -65,10 +65,14 @@ struct PackedPart {
 // U^T = (S^T A^T + V^T strict(A K^T)^T) inverse^T. Its column t is a^T S at token t. `state` is rounded.
 template <int kSize>
 __device__ Square solve(const Fragment<kSize>& state, const Square& v, const Slot<kSize>& slot) {
-  Square x, u;
-  add_product_transposed(x, v, slot.triangles.ak);
-  add_product_transposed(x, state, slot.a);
-  add_product_transposed(u, x.rounded(), slot.triangles.inverse);
+  Square halves[2], u;  // Two chains of dependent products, each half as long.
+add_product_transposed(halves[0], v, slot.triangles.ak);
+#pragma unroll
+for (int part = 0; part < kSize / 16; ++part) {
+ add_product_transposed(halves[1 - part % 2], Square::from([&](int i) { return state.pairs[4 * part + i]; }), slot.a, 16 * part);
+}
+const Square x = Square::from([&](int i) { return halves[0].pairs[i] + halves[1].pairs[i]; });
+add_product_transposed(u, x.rounded(), slot.triangles.inverse);
   return u.rounded();
 }
 

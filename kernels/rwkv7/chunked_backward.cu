@@ -5,33 +5,39 @@
 //   dA = dX S^T + strict(dX U^T) B + strict(dX V^T) K         dR = dO S^T + lower(dO U^T) B + lower(dO V^T) K
 //   dB = U dZ^T + strict(dX U^T)^T A + lower(dO U^T)^T R      dK = V dZ^T + strict(dX V^T)^T A + lower(dO V^T)^T R
 //
-// The first two lines split by value column, like the forward pass. The last two sum over values, so the same four
-// warps exchange their results and split those by key channel. Each chunk's S comes from a checkpoint.
+// The first two lines split by value column, like the forward pass, and run on four value warps. The last two sum over
+// values, so four key warps follow one chunk behind and split them by key channel. Each chunk's S is a checkpoint.
+#include <algorithm>
+
 #include "rwkv7/chunk_state.cuh"
 
 namespace warpgauge::rwkv7 {
 namespace {
 
 constexpr int kSize = 64;
-constexpr int kSlots = 3;
-constexpr int kConsumers = kSize / 16;
-using BackwardRing = Ring<kSlots, kConsumers * kWarp>;
+constexpr int kFewestSlots = 1;
+constexpr int kMostSlots = 4;
+constexpr int kTeam = kSize / 16;  // Warps of each kind.
+constexpr int kTeamThreads = kTeam * kWarp;
+enum Barrier { kValueWarps = 1, kKeyWarps, kExchangeFull, kExchangeFree };
 using State = Fragment<kSize>;
 
-struct Shared {
-  BackwardSlot slots[kSlots];
-  Tile<kSize> state[kConsumers], dz[kConsumers];  // (value, key)
-  Tile<kSize> u, dx;                              // (token, value)
-  union {
-    Tile<16> d_triangles[4];                       // Of AB, AK, RB and RK.
-    float partial[kConsumers][kGradients][kSize];  // Of one token, if stepwise.
-  };
+// What the value warps hand to the key warps. The slots follow it in shared memory.
+struct Exchange {
+  Tile<kSize> state[kTeam], dz[kTeam];  // (value, key)
+  Tile<kSize> u, dx;                    // (token, value)
+  Tile<16> d_triangles[4];                  // Of AB, AK, RB and RK.
+    float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
 };
 
-__device__ int first_key() { return 16 * warp_id(); }
+__device__ int first_key() { return 16 * (warp_id() - kTeam); }
+__device__ void sync_value_warps() { barrier_wait<kTeamThreads>(kValueWarps); }
+__device__ void await_exchange(int turn) {
+  if (turn > 0) barrier_wait<2 * kTeamThreads>(kExchangeFree);
+}
 
 __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot,
-                            const State& state, State& gradient, Shared& shared) {
+                            const State& state, State& gradient, Exchange& exchange, int turn) {
   const Triangles& triangles = slot.triangles;
   const Square d_o = transposed_block(slot.d_o, first_value());
   gradient.scale_columns(slot.total_decay);
@@ -47,56 +53,65 @@ __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, c
   add_product(dv, dx, triangles.ak);
   add_product(gradient, d_o, slot.r);
   add_product(gradient, dx, slot.a);
-
-  state.store(shared.state[warp_id()]);
-  dz.store(shared.dz[warp_id()]);
-  u.store_transposed(shared.u, first_value());
-  dx.store_transposed(shared.dx, first_value());
   write_transposed(dv, chunk.in<Bf16>(p.dv) + first_value(), chunk.pitch(), chunk.count);
+
+  await_exchange(turn);
+  state.store(exchange.state[warp_id()]);
+  dz.store(exchange.dz[warp_id()]);
+  u.store_transposed(exchange.u, first_value());
+  dx.store_transposed(exchange.dx, first_value());
+  
 }
 
 // With respect to the scaled operands, for this warp's 16 key channels.
 struct KeyGradients {
   Square a, r, b, k;
-  Square total_decay;  // Its columns sum to the gradient of the last g through the state.
+  float2 total_decay[2] = {};  // Summed over rows of lanes, the gradient of the last g through the state.
 };
 
-__device__ KeyGradients through_states(const BackwardSlot& slot, Shared& shared) {
+// Each key warp also forms one triangle's gradient, from the operands that it has loaded anyway.
+__device__ KeyGradients through_states(const BackwardSlot& slot, const Exchange& exchange, Square& triangle) {
+  const auto either = [](bool first, const Square& one, const Square& other) { return Square::from([&](int i) { return first ? one.pairs[i] : other.pairs[i]; }); };
+  const int which = warp_id() - kTeam;
   KeyGradients d;
-  Square triangle;
-  const bool of_a = warp_id() < 2;
+  float2 state_dots[2] = {};  // For channels lane_row() and lane_row() + 8.
+#pragma unroll 2
+  for (int part = 0; part < kTeam; ++part) {
+    const Square dx = Square::load(exchange.dx, 16 * part), d_o = Square::load(slot.d_o, 16 * part);
+    const Square u = Square::load(exchange.u, 16 * part), v = Square::load(slot.v, 16 * part);
+    const Square state = Square::load_transposed(exchange.state[part], first_key()), dz = Square::load_transposed(exchange.dz[part], first_key());
+    add_product_transposed(triangle, either(which < 2, dx, d_o), either(which % 2 == 0, u, v));
+    add_product_transposed(d.a, dx, state);
+    add_product_transposed(d.r, d_o, state);
+    add_product_transposed(d.b, u, dz);
+    add_product_transposed(d.k, v, dz);
 #pragma unroll
-  for (int part = 0; part < kConsumers; ++part) {
-    const Square dx = Square::load(shared.dx, 16 * part), d_o = Square::load(slot.d_o, 16 * part);
-    const Square left = Square::from([&](int i) { return of_a ? dx.pairs[i] : d_o.pairs[i]; });
-    if (warp_id() % 2 == 0)
-      add_product_transposed(triangle, left, shared.u, 16 * part);
-    else
-      add_product_transposed(triangle, left, slot.v, 16 * part);
-    add_product(d.a, dx, shared.state[part], first_key());
-    add_product(d.r, d_o, shared.state[part], first_key());
-    add_product(d.b, Square::load(shared.u, 16 * part), shared.dz[part], first_key());
-    add_product(d.k, Square::load(slot.v, 16 * part), shared.dz[part], first_key());
-    const Square state = Square::load(shared.state[part], first_key()), dz = Square::load(shared.dz[part], first_key());
-    d.total_decay = Square::from([&](int i) { return d.total_decay.pairs[i] + state.pairs[i] * dz.pairs[i]; });
+    for (int i = 0; i < Square::kPairs; ++i) state_dots[i % 2] = state_dots[i % 2] + state.pairs[i] * dz.pairs[i];
   }
-  triangle.lower(of_a ? 1 : 0).rounded().store(shared.d_triangles[warp_id()]);
+  triangle = triangle.lower(which < 2 ? 1 : 0).rounded();
+
   const Square b = Square::load(slot.b, first_key()), k = Square::load(slot.k, first_key());
-  d.total_decay = Square::from(
-      [&](int i) { return d.total_decay.pairs[i] + b.pairs[i] * d.b.pairs[i] + k.pairs[i] * d.k.pairs[i]; });
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float dot = lanes_sum(state_dots[half].x + state_dots[half].y, 4);
+    const float2 mine{__shfl_sync(kAllLanes, dot, 4 * lane_col()), __shfl_sync(kAllLanes, dot, 4 * lane_col() + 4)};
+    if (lane_row() == 0) d.total_decay[half] = mine;
+#pragma unroll
+    for (int i = 2 * half; i < 2 * half + 2; ++i) d.total_decay[half] = d.total_decay[half] + b.pairs[i] * d.b.pairs[i] + k.pairs[i] * d.k.pairs[i];
+  }
   return d;
 }
 
-__device__ void add_through_triangles(KeyGradients& d, const BackwardSlot& slot, const Shared& shared) {
+__device__ void add_through_triangles(KeyGradients& d, const BackwardSlot& slot, const Exchange& exchange) {
   const auto both_ways = [&](const Tile<16>& triangle, Square& d_left, const Tile<kSize>& left, Square& d_right,
                              const Tile<kSize>& right) {
     add_product(d_left, Square::load(triangle), right, first_key());
     add_product(d_right, Square::load_transposed(triangle), left, first_key());
   };
-  both_ways(shared.d_triangles[0], d.a, slot.a, d.b, slot.b);
-  both_ways(shared.d_triangles[3], d.r, slot.r, d.k, slot.k);
-  both_ways(shared.d_triangles[1], d.a, slot.a, d.k, slot.k);
-  both_ways(shared.d_triangles[2], d.r, slot.r, d.b, slot.b);
+  both_ways(exchange.d_triangles[0], d.a, slot.a, d.b, slot.b);
+  both_ways(exchange.d_triangles[3], d.r, slot.r, d.k, slot.k);
+  both_ways(exchange.d_triangles[1], d.a, slot.a, d.k, slot.k);
+  both_ways(exchange.d_triangles[2], d.r, slot.r, d.b, slot.b);
 }
 
 // The sum over this lane's row and the later ones of its eight.
@@ -121,7 +136,7 @@ __device__ Square decay_gradient(const KeyGradients& d, const BackwardSlot& slot
   Square dw;
 #pragma unroll
   for (int i = 0; i < Square::kPairs; i += 2) {
-    const float2 share = d.total_decay.pairs[i] + d.total_decay.pairs[i + 1];
+    const float2 share = d.total_decay[i / 2];
     const float2 late = sum_onwards(dg(i + 1)) + float2{strided_sum(share.x, 4), strided_sum(share.y, 4)};
     const float2 all_late{__shfl_sync(kAllLanes, late.x, lane_id() % 4), __shfl_sync(kAllLanes, late.y, lane_id() % 4)};
     dw.pairs[i] = sum_onwards(dg(i)) + all_late - times(slot.a, d.a, i);
@@ -148,43 +163,44 @@ struct Sources {
   }
 };
 
-__device__ void write_key_gradients(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot,
-                                    const KeyGradients& d, const Sources& sources) {
-  const Square dw = decay_gradient(d, slot);
+__device__ void write_key_gradients(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot, const KeyGradients& d, const Sources& sources) {
+  Square dr, dk, d_first, d_second;
 #pragma unroll
   for (int i = 0; i < Square::kPairs; ++i) {
     const int token = Square::row(i), channel = first_key() + Square::col(i);
-    if (token >= chunk.count) continue;
-    const auto write = [&](void* tensor, float2 pair) {
-      *reinterpret_cast<uint32_t*>(chunk.in<Bf16>(tensor) + Sources::offset(chunk, i)) =
-          pack_pair<Bf16>(pair.x, pair.y);
-    };
     const float2 decay = slot.running_decay.pair(token, channel);
-    const float2 growth{__fdividef(1, decay.x), __fdividef(1, decay.y)};
-    const float2 da = token == 0 ? d.a.pairs[i] : d.a.pairs[i] * slot.running_decay.pair(token - 1, channel);
+    const float2 growth{fast_reciprocal(decay.x), fast_reciprocal(decay.y)};
+    const float2 earlier_decay = slot.running_decay.pair(max(token - 1, 0), channel);
+    const float2 da = token == 0 ? d.a.pairs[i] : d.a.pairs[i] * earlier_decay;
     const float2 db = d.b.pairs[i] * growth;
     const float2 first = unpack_pair<Bf16>(sources.first[i]), second = unpack_pair<Bf16>(sources.second[i]);
-    const float2 low = low_rank_gradient(is_gated(p.in), first.x, second.x, da.x, db.x),
-                 high = low_rank_gradient(is_gated(p.in), first.y, second.y, da.y, db.y);
-    write(p.dr, d.r.pairs[i] * decay * p.in.scale);
-    write(p.dk, d.k.pairs[i] * growth);
-    write(a_source_gradient(p), {low.x, high.x});
-    write(b_source_gradient(p), {low.y, high.y});
-    if (p.in.fp32_w)
-      *reinterpret_cast<float2*>(chunk.in<float>(p.dw) + Sources::offset(chunk, i)) = dw.pairs[i];
-    else
-      write(p.dw, dw.pairs[i]);
+    const float2 low = low_rank_gradient(is_gated(p.in), first.x, second.x, da.x, db.x), high = low_rank_gradient(is_gated(p.in), first.y, second.y, da.y, db.y);
+    dr.pairs[i] = d.r.pairs[i] * decay * p.in.scale;
+    dk.pairs[i] = d.k.pairs[i] * growth;
+    d_first.pairs[i] = {low.x, high.x};
+    d_second.pairs[i] = {low.y, high.y};
+  }
+  const auto write_to = [&](void* tensor, const Square& square) { write(square, chunk.in<Bf16>(tensor) + first_key(), chunk.pitch(), chunk.count); };
+  const Square dw = decay_gradient(d, slot);
+  write_to(p.dr, dr);
+  write_to(p.dk, dk);
+  write_to(a_source_gradient(p), d_first);
+  write_to(b_source_gradient(p), d_second);
+  if (!p.in.fp32_w) return write_to(p.dw, dw);
+#pragma unroll
+  for (int i = 0; i < Square::kPairs; ++i) {
+    if (Square::row(i) < chunk.count) *reinterpret_cast<float2*>(chunk.in<float>(p.dw) + Sources::offset(chunk, i)) = dw.pairs[i];
   }
 }
 
 // One token by the formulas of recurrent_backward.cu.
 __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlot& slot, int token, const State& before,
-                          State& gradient, Shared& shared) {
+                          State& gradient, Exchange& exchange) {
   const Values v = values_at(slot.v, token), d_o = values_at(slot.d_o, token), sa = project(before, slot.a, token);
   gradient = State::from([&](int i) { return gradient.pairs[i] + slot.r.pair(token, State::col(i)) * d_o.of[i % 2]; });
   write_values<kSize>(project(gradient, slot.k, token), p.dv, row);
   const Values dsa = project(gradient, slot.b, token);
-  BackwardRing::sync_consumers();
+  sync_value_warps();
 #pragma unroll
   for (int first = 0; first < State::kPairs; first += 2) {
     const int col = State::col(first);
@@ -203,21 +219,21 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlo
 #pragma unroll
     for (int kind = 0; kind < kGradients; ++kind) {
       const float2 sum{strided_sum(sums[kind].x, 4), strided_sum(sums[kind].y, 4)};
-      if (lane_row() == 0) *reinterpret_cast<float2*>(&shared.partial[warp_id()][kind][col]) = sum;
+      if (lane_row() == 0) *reinterpret_cast<float2*>(&exchange.partial[warp_id()][kind][col]) = sum;
     }
   }
-  BackwardRing::sync_consumers();
+  sync_value_warps();
   if (threadIdx.x >= kSize) return;
   float sums[kGradients] = {};
 #pragma unroll
-  for (int at = 0; at < kConsumers * kGradients; ++at)
-    sums[at % kGradients] += shared.partial[at / kGradients][at % kGradients][threadIdx.x];
+  for (int at = 0; at < kTeam * kGradients; ++at)
+    sums[at % kGradients] += exchange.partial[at / kGradients][at % kGradients][threadIdx.x];
   store_channel_gradients<Bf16>(p, row, threadIdx.x, sums);
 }
 
 // Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero.
 __device__ void consume_stepwise(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot,
-                                 const State& start, State& gradient, Shared& shared) {
+                                 const PackedPart& start, State& gradient, Exchange& exchange) {
   const auto replay = [&](State state, int first, int last) {
 #pragma unroll 1
     for (int token = first; token < last; ++token) advance<kSize>(state, slot, token);
@@ -225,57 +241,87 @@ __device__ void consume_stepwise(const Rwkv7Backward& p, const Chunk<kSize>& chu
   };
 #pragma unroll 1
   for (int first = (chunk.count - 1) / 4 * 4; first >= 0; first -= 4) {
-    const State at_first = replay(start, 0, first);
+    const State at_first = replay(start.unpacked(), 0, first);
 #pragma unroll 1
     for (int token = min(first + 4, chunk.count) - 1; token >= first; --token)
-      step_back(p, chunk.row(token), slot, token, replay(at_first, first, token), gradient, shared);
+      step_back(p, chunk.row(token), slot, token, replay(at_first, first, token), gradient, exchange);
   }
 }
 
-template <bool kFp32W>
-__global__ void __launch_bounds__(BackwardRing::kThreads, 1) backward_kernel(const __grid_constant__ Rwkv7Backward p) {
-  Shared& shared = *dynamic_shared<Shared>();
-  const Head head(p.in, blockIdx.x);
-  if (BackwardRing::producer() >= 0)
-    return produce<BackwardRing, kSlots, kSize, kFp32W>(p.in, p.d_o, head, shared.slots[BackwardRing::producer()]);
-
-  const int turns = ceil_div(head.length, kChunk);
+__device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ring,
+                               const BackwardSlot* slots, Exchange& exchange) {
+  const auto checkpoint_at = [&](int index) { return static_cast<const PackedState*>(p.checkpoints.data) + head.checkpoint(index * kChunk, kChunk); };
   PackedPart checkpoint;
-  const auto fetch_checkpoint = [&](int index) {
-    if (index >= 0)
-      checkpoint.load(static_cast<const PackedState*>(p.checkpoints.data)[head.checkpoint(index * kChunk, kChunk)]);
-  };
-  fetch_checkpoint(turns - 1);
+  if (ring.running()) checkpoint.load(*checkpoint_at(ring.turns - 1));
   State gradient = load_state<kSize>(p.dfinal_state, head);
-  for (int turn = 0; turn < turns; ++turn) {
-    const Chunk<kSize> chunk(head, turns - 1 - turn);
-    const BackwardSlot& slot = shared.slots[turn % kSlots];
-    const State state = checkpoint.unpacked();
-    fetch_checkpoint(turns - 2 - turn);
-    BackwardRing::await_full(turn);
+  for (; ring.running(); ring.advance()) {
+    const int index = ring.turns - 1 - ring.turn();
+    const Chunk<kSize> chunk(head, index);
+    const BackwardSlot& slot = slots[ring.slot];
+    ring.await_full();
     if (slot.stepwise) {
-      consume_stepwise(p, chunk, slot, state, gradient, shared);
-    } else {
-      const Sources sources(p.in, chunk);
-      step_values(p, chunk, slot, state, gradient, shared);
-      BackwardRing::sync_consumers();
-      KeyGradients d = through_states(slot, shared);
-      BackwardRing::sync_consumers();
-      add_through_triangles(d, slot, shared);
-      write_key_gradients(p, chunk, slot, d, sources);
-    }
-    BackwardRing::release(turn, turns);
+      await_exchange(ring.turn());
+      consume_stepwise(p, chunk, slot, checkpoint, gradient, exchange);
+      } else { step_values(p, chunk, slot, checkpoint.unpacked(), gradient, exchange, ring.turn()); }
+    barrier_arrive<2 * kTeamThreads>(kExchangeFull);
+// Holding the next checkpoint in registers through a whole turn would make them spill.
+if (index > 0) checkpoint.load(*checkpoint_at(index - 1));
+if (index > 2 && 128 * threadIdx.x < sizeof(PackedState)) prefetch_line(reinterpret_cast<const char*>(checkpoint_at(index - 3)) + 128 * threadIdx.x);
   }
   store_state(gradient, p.dinitial_state, head);
 }
 
+__device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring,
+                             const BackwardSlot* slots, Exchange& exchange) {
+  for (; ring.running(); ring.advance()) {
+    const Chunk<kSize> chunk(head, ring.turns - 1 - ring.turn());
+    const BackwardSlot& slot = slots[ring.slot];
+    const Sources sources(p.in, chunk);
+    const auto release_exchange = [&] {
+      if (ring.turn() + 1 < ring.turns) barrier_arrive<2 * kTeamThreads>(kExchangeFree);
+    };
+    barrier_wait<2 * kTeamThreads>(kExchangeFull);
+    if (slot.stepwise) {
+      release_exchange();
+    } else {
+      Square triangle;
+KeyGradients d = through_states(slot, exchange, triangle);
+release_exchange();
+triangle.store(exchange.d_triangles[warp_id() - kTeam]);
+barrier_wait<kTeamThreads>(kKeyWarps);
+add_through_triangles(d, slot, exchange);
+      write_key_gradients(p, chunk, slot, d, sources);
+    }
+    ring.release();
+  }
+}
+
+template <class W>
+__global__ void __launch_bounds__(2 * kTeamThreads + kMostSlots * kWarp)
+    backward_kernel(const __grid_constant__ Rwkv7Backward p, int slot_count) {
+  Exchange* exchange = dynamic_shared<Exchange>();
+  BackwardSlot* slots = reinterpret_cast<BackwardSlot*>(exchange + 1);
+  const Head head(p.in, blockIdx.x);
+  const Ring ring = Ring::open(slot_count, head, kTeamThreads);
+  const int warp = uniform_warp_id();
+  if (warp < kTeam)
+    run_value_warp(p, head, ring, slots, *exchange);
+  else if (warp < 2 * kTeam)
+    run_key_warp(p, head, ring, slots, *exchange);
+  else
+    produce<W, kSize>(p.in, p.d_o, head, ring, warp - 2 * kTeam, slots);
+}
+
 }  // namespace
 
-size_t chunked_backward_shared_bytes() { return sizeof(Shared); }
+size_t chunked_backward_shared_bytes() { return sizeof(Exchange) + kFewestSlots * sizeof(BackwardSlot); }
 
 Status launch_chunked(const Rwkv7Backward& args, Stream stream) {
-  const Grid grid{args.in.sequences * args.in.heads, BackwardRing::kThreads, sizeof(Shared)};
-  return launch("chunked", args.in.fp32_w ? backward_kernel<true> : backward_kernel<false>, grid, stream, args);
+  const int slots =
+      std::min<int>(kMostSlots, (current_device().shared_bytes - 1024 - sizeof(Exchange)) / sizeof(BackwardSlot));
+  const Grid grid{args.in.sequences * args.in.heads, 2 * kTeamThreads + slots * kWarp,
+                  static_cast<int64_t>(sizeof(Exchange) + slots * sizeof(BackwardSlot))};
+  return launch("chunked", args.in.fp32_w ? backward_kernel<float> : backward_kernel<Bf16>, grid, stream, args, slots);
 }
 
 }  // namespace warpgauge::rwkv7

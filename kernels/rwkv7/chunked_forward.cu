@@ -5,30 +5,30 @@
 //
 // One block runs a head. Producer warps prepare chunks ahead, and each consumer warp keeps 16 columns of the state in
 // its accumulators, so nothing but the inputs and o touches global memory.
+#include <algorithm>
+
 #include "rwkv7/chunk_state.cuh"
 
 namespace warpgauge::rwkv7 {
 namespace {
 
-// As many as let two blocks of head size 64 share an H100's multiprocessor, and one of 128 fit an A100's.
+// At head size 128, more than four producers would leave too few registers.
 template <int kSize>
-constexpr int kSlots = kSize == 64 ? 4 : 3;
+constexpr int kMostSlots = kSize == 64 ? 7 : 4;
+constexpr int kFewestSlots = 2;
 
-template <int kSize>
-using ForwardRing = Ring<kSlots<kSize>, 2 * kSize>;
-
-template <int kSize>
+template <bool kWritesO, int kSize>
 __device__ void consume(const Rwkv7Forward& p, const Chunk<kSize>& chunk, const Slot<kSize>& slot,
                         Fragment<kSize>& state) {
   const Square v = transposed_block(slot.v, first_value());
   const Fragment<kSize> before = state.rounded();
   Square o;
-  if (p.o != nullptr) add_product_transposed(o, before, slot.r);
+  if (kWritesO) add_product_transposed(o, before, slot.r);
   const Square u = solve(before, v, slot);
   add_product(state, v, slot.k);
   add_product(state, u, slot.b);
   state.scale_columns(slot.total_decay);
-  if (p.o == nullptr) return;
+  if (!kWritesO) return;
   add_product_transposed(o, v, slot.triangles.rk);
   add_product_transposed(o, u, slot.triangles.rb);
   write_transposed(o, chunk.template in<Bf16>(p.o) + first_value(), chunk.pitch(), chunk.count);
@@ -44,45 +44,49 @@ __device__ void consume_stepwise(const Rwkv7Forward& p, const Chunk<kSize>& chun
   }
 }
 
-template <int kSize, bool kFp32W>
-__global__ void __launch_bounds__(ForwardRing<kSize>::kThreads, kSize == 64 ? 2 : 1)
-    chunked_kernel(const __grid_constant__ Rwkv7Forward p) {
-  using Ring = ForwardRing<kSize>;
+template <int kSize, class W>
+__global__ void __launch_bounds__(kSize == 64 ? 512 : 384)
+    chunked_kernel(const __grid_constant__ Rwkv7Forward p, int slot_count) {
   Slot<kSize>* slots = dynamic_shared<Slot<kSize>>();
   const Head head(p.in, blockIdx.x);
-  if (Ring::producer() >= 0)
-    return produce<Ring, kSlots<kSize>, kSize, kFp32W>(p.in, nullptr, head, slots[Ring::producer()]);
+  Ring ring = Ring::open(slot_count, head, 2 * kSize);
+  if (const int producer = uniform_warp_id() - kSize / 16; producer >= 0)
+    return produce<W, kSize>(p.in, nullptr, head, ring, producer, slots);
 
   Fragment<kSize> state = load_state<kSize>(p.in.initial_state, head);
-  const int turns = ceil_div(head.length, kChunk);
-  for (int turn = 0; turn < turns; ++turn) {
+  for (; ring.running(); ring.advance()) {
     if constexpr (kSize == 64) {
       if (p.checkpoints.data != nullptr)
-        PackedPart::write(state, static_cast<PackedState*>(p.checkpoints.data)[head.checkpoint(turn * kChunk, kChunk)]);
+        PackedPart::write(state,
+                          static_cast<PackedState*>(p.checkpoints.data)[head.checkpoint(ring.turn() * kChunk, kChunk)]);
     }
-    const Chunk<kSize> chunk(head, turn);
-    const Slot<kSize>& slot = slots[turn % kSlots<kSize>];
-    Ring::await_full(turn);
+    const Chunk<kSize> chunk(head, ring.turn());
+    const Slot<kSize>& slot = slots[ring.slot];
+    ring.await_full();
     if (slot.stepwise)
       consume_stepwise(p, chunk, slot, state);
-    else
-      consume(p, chunk, slot, state);
-    Ring::release(turn, turns);
+    else if (p.o == nullptr) consume<false>(p, chunk, slot, state);
+else consume<true>(p, chunk, slot, state);
+    ring.release();
   }
   store_state(state, p.final_state, head);
 }
 
+// With more heads than multiprocessors, two blocks of four slots each keep the tensor cores busier than one of seven.
 template <int kSize>
 Status launch_sized(const Rwkv7Forward& args, Stream stream) {
-  const Grid grid{args.in.sequences * args.in.heads, ForwardRing<kSize>::kThreads, kSlots<kSize> * sizeof(Slot<kSize>)};
-  return launch("chunked", args.in.fp32_w ? chunked_kernel<kSize, true> : chunked_kernel<kSize, false>, grid, stream,
-                args);
+  const int64_t heads = args.in.sequences * args.in.heads;
+  const int fitting = (current_device().shared_bytes - 1024) / sizeof(Slot<kSize>);
+  const int slots = std::min(fitting, heads > current_device().multiprocessors ? 4 : kMostSlots<kSize>);
+  const Grid grid{heads, 2 * kSize + slots * kWarp, static_cast<int64_t>(slots * sizeof(Slot<kSize>))};
+  return launch("chunked", args.in.fp32_w ? chunked_kernel<kSize, float> : chunked_kernel<kSize, Bf16>, grid, stream,
+                args, slots);
 }
 
 }  // namespace
 
 size_t chunked_forward_shared_bytes(int head_size) {
-  return head_size == 64 ? kSlots<64> * sizeof(Slot<64>) : kSlots<128> * sizeof(Slot<128>);
+  return kFewestSlots * (head_size == 64 ? sizeof(Slot<64>) : sizeof(Slot<128>));
 }
 
 Status launch_chunked(const Rwkv7Forward& args, Stream stream) {

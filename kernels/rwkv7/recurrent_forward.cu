@@ -1,6 +1,6 @@
 // The recurrence token by token in fp32, for any K, V and type.
 //
-// Each thread keeps a patch of the state in registers. The lanes that share a column are neighbours, so a^T S is a few
+// Each thread keeps a patch of the state in registers. The lanes that share a column are in one warp, so a^T S is a few
 // shuffles, and that is all that one token waits for. The next tile of tokens is in flight meanwhile, and the sums for
 // o are finished later from shared memory.
 #include "rwkv7/kernels.cuh"
@@ -9,8 +9,10 @@ namespace warpgauge {
 namespace rwkv7 {
 namespace {
 
-template <int kKeysIn, int kKeyLanesIn, int kColumnsEachIn, int kThreadsIn>
+template <int kKeysIn, int kKeyLanesIn, int kColumnsEachIn, int kThreadsIn, bool kHasHelpersIn = false>
 struct Layout {
+  // As many threads again do the loads and stores, which shortens the path of a lone block.
+  static constexpr bool kHasHelpers = kHasHelpersIn;
   static constexpr int kKeys = kKeysIn;  // K, padded.
   static constexpr int kKeyLanes = kKeyLanesIn;
   static constexpr int kColumnsEach = kColumnsEachIn;
@@ -18,6 +20,7 @@ struct Layout {
   static constexpr int kQuadsEach = kKeys / kKeyLanes / 4;
   static constexpr int kColumns = kThreads / kKeyLanes * kColumnsEach;
   static constexpr int kTokens = kKeys <= 128 ? 8 : 4;
+  static constexpr int kUnroll = kQuadsEach * kColumnsEach <= 4 ? 4 : 2;
   static constexpr int kFetches = kTokens * kKeys / 4 / kThreads;
   static_assert(kSegment % kTokens == 0 && kColumns <= kKeys && kFetches * kThreads * 4 == kTokens * kKeys);
 
@@ -30,9 +33,15 @@ struct Layout {
   };
   struct Shared {
     Token tokens[2][kTokens];
-    alignas(16) float partial_o[2][kTokens][kKeyLanes][kColumns + (kKeyLanes == 4 ? 8 : 4)];
+    alignas(16) float partial_o[2][kTokens][kKeyLanes][kColumns + kWarp / kKeyLanes * kColumnsEach % kWarp];
   };
 };
+
+// Half the cost of expm1f. It keeps full relative precision near 0, where errors would compound.
+__device__ float exp_less_one(float w) {
+  const float series = w + w * w * (1 / 2.0F + w * (1 / 6.0F + w * (1 / 24.0F + w * (1 / 120.0F + w * (1 / 720.0F)))));
+  return fabsf(w) < 0.25F ? series : fast_exp(w) - 1;
+}
 
 // Four elements as they were loaded. They are converted only when needed, so that the load does not stall.
 template <class T>
@@ -53,24 +62,32 @@ struct Prefetch {
   Vector<T> r[L::kFetches], k[L::kFetches], first[L::kFetches], second[L::kFetches], v[L::kFetches];
   Vector<float> w[L::kFetches];
 
-  __device__ static int token(int i) { return (i * L::kThreads + threadIdx.x) / (L::kKeys / 4); }
+  __device__ static int token(int i) { return (i * L::kThreads + threadIdx.x % L::kThreads) / (L::kKeys / 4); }
   __device__ static int quad() { return threadIdx.x % (L::kKeys / 4); }
 
   __device__ void load(const Rwkv7Inputs& in, const Head& head, int first_step, int first_col, bool aligned) {
+    if (aligned)
+      load<true>(in, head, first_step, first_col);
+    else
+      load<false>(in, head, first_step, first_col);
+  }
+
+  template <bool kAligned>
+  __device__ void load(const Rwkv7Inputs& in, const Head& head, int first_step, int first_col) {
 #pragma unroll
     for (int i = 0; i < L::kFetches; ++i) {
       const int step = first_step + token(i);
       const int count = step < head.length ? in.key_dim - 4 * quad() : 0;
       const int64_t at = head.row(step) * in.key_dim + 4 * quad();
-      r[i] = fetch_quad<T>(in.r, at, count, aligned);
-      k[i] = fetch_quad<T>(in.k, at, count, aligned);
-      first[i] = fetch_quad<T>(a_source(in), at, count, aligned);
-      second[i] = fetch_quad<T>(b_source(in), at, count, aligned);
-      w[i] = in.fp32_w ? fetch_quad<float>(in.w, at, count, aligned)
-                       : bit_cast<Vector<float>>(fetch_quad<T>(in.w, at, count, aligned));
+      r[i] = fetch_quad<T>(in.r, at, count, kAligned);
+      k[i] = fetch_quad<T>(in.k, at, count, kAligned);
+      first[i] = fetch_quad<T>(a_source(in), at, count, kAligned);
+      second[i] = fetch_quad<T>(b_source(in), at, count, kAligned);
+      w[i] = in.fp32_w ? fetch_quad<float>(in.w, at, count, kAligned)
+                       : bit_cast<Vector<float>>(fetch_quad<T>(in.w, at, count, kAligned));
       const int col = first_col + 4 * quad();
       v[i] = fetch_quad<T>(in.v, head.row(step) * in.value_dim + col,
-                           step < head.length && 4 * quad() < L::kColumns ? in.value_dim - col : 0, aligned);
+                           step < head.length && 4 * quad() < L::kColumns ? in.value_dim - col : 0, kAligned);
     }
   }
 
@@ -85,7 +102,7 @@ struct Prefetch {
       Quad::from([&](int j) { return ab(j).x; }).store(&to.a[quad()]);
       Quad::from([&](int j) { return ab(j).y; }).store(&to.b[quad()]);
       Quad::from([&](int j) {
-        return expm1f(in.fp32_w ? w[i][j] : bit_cast<Vector<T>>(w[i])[j]);
+        return exp_less_one(in.fp32_w ? w[i][j] : bit_cast<Vector<T>>(w[i])[j]);
       }).store(&to.decay_less_one[quad()]);
       if (4 * quad() < L::kColumns) Quad::from([&](int j) { return v[i][j]; }).store(&to.v[4 * quad()]);
     }
@@ -97,8 +114,10 @@ struct Patch {
   using Columns = typename L::Columns;
   float state[L::kQuadsEach][4][L::kColumnsEach];
 
-  __device__ static int key_lane() { return threadIdx.x % L::kKeyLanes; }
-  __device__ static int column() { return threadIdx.x / L::kKeyLanes * L::kColumnsEach; }
+  // Neighbouring lanes read the same channels, which halves the cost of a 16-byte load from shared memory.
+  static constexpr int kColumnLanes = kWarp / L::kKeyLanes;
+  __device__ static int key_lane() { return lane_id() / kColumnLanes; }
+  __device__ static int column() { return (warp_id() * kColumnLanes + lane_id() % kColumnLanes) * L::kColumnsEach; }
   __device__ static int quad(int q) { return q * L::kKeyLanes + key_lane(); }
 
   // Calls `visit(element, position in a (K, V) matrix)`.
@@ -134,7 +153,7 @@ struct Patch {
     const Columns v = *reinterpret_cast<const Columns*>(&token.v[column()]);
     Columns sa = project(token.a);
 #pragma unroll
-    for (float& sum : sa.of) sum = lanes_sum(sum, L::kKeyLanes);
+    for (float& sum : sa.of) sum = strided_sum(sum, kColumnLanes);
 #pragma unroll
     for (int q = 0; q < L::kQuadsEach; ++q) {
       const Quad less = Quad::load(&token.decay_less_one[quad(q)]), k = Quad::load(&token.k[quad(q)]),
@@ -156,7 +175,7 @@ __device__ void write_outputs(const Rwkv7Forward& p, const Head& head, int first
   constexpr int kQuads = L::kColumns / 4;
 #pragma unroll
   for (int first = 0; first < L::kTokens * kQuads; first += L::kThreads) {
-    const int token = (first + threadIdx.x) / kQuads;
+    const int token = (first + threadIdx.x % L::kThreads) / kQuads;
     const int col = threadIdx.x % kQuads * 4;
     const int count = p.in.value_dim - first_col - col;
     if (token >= min(L::kTokens, head.length - first_step) || count <= 0) continue;
@@ -178,39 +197,55 @@ __device__ void write_outputs(const Rwkv7Forward& p, const Head& head, int first
   }
 }
 
-template <class T, class L>
-__global__ void __launch_bounds__(L::kThreads)
-    recurrent_kernel(const Rwkv7Forward p, unsigned column_tiles, bool aligned) {
+template <class T, class L, bool kComputes, bool kMoves>
+__device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) {
   const Rwkv7Inputs& in = p.in;
   auto& shared = *dynamic_shared<typename L::Shared>();
   const Head head(in, blockIdx.x / column_tiles);
   const int first_col = blockIdx.x % column_tiles * L::kColumns;
   const int64_t state_size = in.key_dim * in.value_dim;
+  const auto sync_block = [] { barrier_wait<L::kThreads*(L::kHasHelpers ? 2 : 1)>(1); };
   Patch<L> patch{};
   const auto save = [&](float* to) { patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; }); };
   Prefetch<T, L> next;
-  next.load(in, head, 0, first_col, aligned);
-  if (in.initial_state != nullptr)
+  if (kMoves) next.load(in, head, 0, first_col, aligned);
+  if (kComputes && in.initial_state != nullptr)
     patch.for_each(in, first_col,
                    [&](float& element, int at) { element = in.initial_state[head.index * state_size + at]; });
-  next.publish(in, shared.tokens[0]);
-  __syncthreads();
+  if (kMoves) {
+    next.publish(in, shared.tokens[0]);
+    next.load(in, head, L::kTokens, first_col, aligned);
+  }
+  sync_block();
 
   for (int step = 0, side = 0; step < head.length; step += L::kTokens, side ^= 1) {
-    next.load(in, head, step + L::kTokens, first_col, aligned);
-    if (p.checkpoints.data != nullptr && step % kSegment == 0)
-      save(static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
-    const int count = min(L::kTokens, head.length - step);
-#pragma unroll 2
-    for (int token = 0; token < count; ++token) {
-      *reinterpret_cast<typename L::Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]) =
-          patch.advance(shared.tokens[side][token]);
+    if (kMoves) {
+      next.publish(in, shared.tokens[side ^ 1]);
+      next.load(in, head, step + 2 * L::kTokens, first_col, aligned);
     }
-    next.publish(in, shared.tokens[side ^ 1]);
-    __syncthreads();
-    if (p.o != nullptr) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], aligned);
+    if (kComputes) {
+      if (p.checkpoints.data != nullptr && step % kSegment == 0)
+        save(static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
+      const int count = min(L::kTokens, head.length - step);
+#pragma unroll L::kUnroll
+      for (int token = 0; token < count; ++token) {
+        *reinterpret_cast<typename L::Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]) =
+            patch.advance(shared.tokens[side][token]);
+      }
+    }
+    sync_block();
+    if (kMoves && p.o != nullptr) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], aligned);
   }
-  if (p.final_state != nullptr) save(p.final_state + head.index * state_size);
+  if (kComputes && p.final_state != nullptr) save(p.final_state + head.index * state_size);
+}
+
+template <class T, class L>
+__global__ void __launch_bounds__(L::kThreads*(L::kHasHelpers ? 2 : 1))
+    recurrent_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, bool aligned) {
+  if (threadIdx.x < L::kThreads)
+    run<T, L, true, !L::kHasHelpers>(p, column_tiles, aligned);
+  else if constexpr (L::kHasHelpers)
+    run<T, L, false, true>(p, column_tiles, aligned);
 }
 
 template <class L>
@@ -220,7 +255,7 @@ Status launch_layout(const char* name, const Rwkv7Forward& p, Stream stream) {
   const bool aligned =
       (in.key_dim | in.value_dim) % 4 == 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b, p.o);
   const unsigned tiles = ceil_div(in.value_dim, L::kColumns);
-  const Grid grid{in.sequences * in.heads * tiles, L::kThreads, sizeof(typename L::Shared)};
+  const Grid grid{in.sequences * in.heads * tiles, L::kThreads * (L::kHasHelpers ? 2 : 1), sizeof(typename L::Shared)};
   return with_type(in.dtype,
                    [&]<class T>(T) { return launch(name, recurrent_kernel<T, L>, grid, stream, p, tiles, aligned); });
 }
@@ -232,15 +267,19 @@ struct Tuning {
 
 // Named by the padded K and the columns of a block.
 constexpr Tuning kTunings[] = {
-    {"k64_v64", launch_layout<Layout<64, 4, 4, 64>>},     {"k64_v64_lanes8", launch_layout<Layout<64, 8, 4, 128>>},
-    {"k64_v32", launch_layout<Layout<64, 8, 2, 128>>},    {"k128_v64", launch_layout<Layout<128, 8, 4, 128>>},
-    {"k128_v16", launch_layout<Layout<128, 16, 2, 128>>}, {"k256_v32", launch_layout<Layout<256, 16, 4, 128>>},
+    {"k64_v64", launch_layout<Layout<64, 4, 4, 64>>},
+    {"k64_v32_helped", launch_layout<Layout<64, 8, 2, 128, true>>},
+    {"k64_v32", launch_layout<Layout<64, 8, 2, 128>>},
+    {"k128_v64", launch_layout<Layout<128, 8, 4, 128>>},
+    {"k128_v16", launch_layout<Layout<128, 16, 2, 128, true>>},
+    {"k256_v32", launch_layout<Layout<256, 16, 4, 128>>},
 };
 
 // With few heads, narrow blocks spread the columns over more of the chip.
 const char* preferred_tuning(const Rwkv7Inputs& in) {
   const bool few = in.sequences * in.heads * ceil_div(in.value_dim, 64) <= current_device().multiprocessors;
-  if (in.key_dim <= 64) return few || in.value_dim <= 32 ? "k64_v32" : "k64_v64";
+  if (in.key_dim <= 64 && few) return "k64_v32_helped";
+  if (in.key_dim <= 64) return in.value_dim <= 32 ? "k64_v32" : "k64_v64";
   if (in.key_dim <= 128) return few ? "k128_v16" : "k128_v64";
   return "k256_v32";
 }

@@ -21,9 +21,11 @@ __device__ inline float to_tf32(float value) { return fmaf(value, -8192.0F, fmaf
 // The pitch and the skew every four rows keep both along-row and down-column operand loads free of bank conflicts.
 template <int kCols>
 struct alignas(16) Tile {
-  float data[16 * (kCols + 8) + 16];
+  static constexpr int kPitch = kCols + 8;
+  float data[16 * kPitch + 16];
 
-  __device__ static int offset(int row, int col) { return row * (kCols + 8) + (row >> 2) * 8 + col; }
+  __device__ static int offset(int row, int col) { return row * kPitch + (row >> 2) * 8 + col; }
+  __device__ float* row(int index) { return &at(index, 0); }
   __device__ float& at(int row, int col) { return data[offset(row, col)]; }
   __device__ const float& at(int row, int col) const { return data[offset(row, col)]; }
   __device__ float2 pair(int row, int col) const { return *reinterpret_cast<const float2*>(&at(row, col)); }
@@ -34,6 +36,7 @@ template <int kCols>
 struct alignas(16) Bf16Tile {
   Bf16 data[16][kCols + 8];
 
+  __device__ Bf16* row(int index) { return data[index]; }
   __device__ float at(int row, int col) const { return data[row][col]; }
   __device__ float2 pair(int row, int col) const {
     return unpack_pair<Bf16>(*reinterpret_cast<const uint32_t*>(&data[row][col]));
@@ -124,15 +127,30 @@ __device__ Square transposed_block(const Bf16Tile<kCols>& tile, int first_col) {
   return Square::from([&](int i) { return unpack_pair<Bf16>(words[i]); });
 }
 
-// Writes the transpose of a square as bf16, to rows `pitch` elements apart. Only the first `rows` exist.
-__device__ inline void write_transposed(const Square& square, Bf16* to, int pitch, int rows) {
+// Writes bf16 pairs, in a square's order, to rows `pitch` elements apart. Only the first `rows` exist.
+// Neighbouring lanes trade a pair first, so that each store fills whole 32-byte sectors.
+__device__ inline void write_words(const uint32_t (&words)[Square::kPairs], Bf16* to, int pitch, int rows) {
+  const bool odd = lane_id() % 2 != 0;
+  to += lane_row() * pitch + lane_col() + (odd ? 6 : 0);
 #pragma unroll
-  for (int i = 0; i < Square::kPairs; ++i) {
-    uint32_t word = pack_pair<Bf16>(square.pairs[i].x, square.pairs[i].y);
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
-    const int row = lane_row() + i / 2 * 8;
-    if (row < rows) *reinterpret_cast<uint32_t*>(to + row * pitch + lane_col() + i % 2 * 8) = word;
+  for (int half = 0; half < 2; ++half) {
+    const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? words[half] : words[half + 2], 1);
+    if (lane_row() + 8 * half < rows) *reinterpret_cast<uint2*>(to + 8 * half * pitch) = odd ? uint2{traded, words[half + 2]} : uint2{words[half], traded};
   }
+}
+
+__device__ inline void write(const Square& square, Bf16* to, int pitch, int rows) {
+  const auto word = [&](int i) { return pack_pair<Bf16>(square.pairs[i].x, square.pairs[i].y); };
+  write_words({word(0), word(1), word(2), word(3)}, to, pitch, rows);
+}
+
+__device__ inline void write_transposed(const Square& square, Bf16* to, int pitch, int rows) {
+  const auto word = [&](int i) {
+    uint32_t packed = pack_pair<Bf16>(square.pairs[i].x, square.pairs[i].y);
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(packed));
+    return packed;
+  };
+  write_words({word(0), word(2), word(1), word(3)}, to, pitch, rows);
 }
 
 // Eight columns of `sum` += eight columns of `left` times an 8 x 8 block, of which this lane holds `right`.
@@ -142,6 +160,12 @@ __device__ inline void mma(float2* sum, const float2* left, float2 right) {
       : "+f"(sum[0].x), "+f"(sum[0].y), "+f"(sum[1].x), "+f"(sum[1].y)
       : "r"(__float_as_uint(left[0].x)), "r"(__float_as_uint(left[1].x)), "r"(__float_as_uint(left[0].y)),
         "r"(__float_as_uint(left[1].y)), "r"(__float_as_uint(right.x)), "r"(__float_as_uint(right.y)));
+}
+
+// sum += left * right^T
+__device__ inline void add_product_transposed(Square& sum, const Square& left, const Square& right) {
+#pragma unroll
+  for (int i = 0; i < Square::kPairs; ++i) mma(&sum.pairs[i % 2 * 2], &left.pairs[i / 2 * 2], right.pairs[i]);
 }
 
 // sum += left * right[:, first_col:]^T
@@ -159,12 +183,13 @@ __device__ void add_product_transposed(Square& sum, const Fragment<kInner>& left
 // sum += left * right[:, first_col:]
 template <int kCols, class Source>
 __device__ void add_product(Fragment<kCols>& sum, const Square& left, const Source& right, int first_col = 0) {
+  const float* base = &right.at(lane_col(), first_col + lane_row());  // Eight rows on, the skew has grown by 16.
 #pragma unroll
   for (int inner = 0; inner < 16; inner += 8) {
 #pragma unroll
     for (int col = 0; col < kCols; col += 8) {
-      const int row = inner + lane_col(), at = first_col + col + lane_row();
-      mma(&sum.pairs[col / 4], &left.pairs[inner / 4], {right.at(row, at), right.at(row + 1, at)});
+      mma(&sum.pairs[col / 4], &left.pairs[inner / 4],
+          {base[inner * right.kPitch + inner * 2 + col], base[(inner + 1) * right.kPitch + inner * 2 + col]});
     }
   }
 }

@@ -34,8 +34,8 @@ inline constexpr Tuning kTunings[] = {
 
 // `row_bytes` counts one input.
 inline const char* preferred_tuning(int64_t row_bytes, int inputs, bool few_rows) {
-  if (few_rows && row_bytes <= 512 << 10) return "reg4_512";
-  if (row_bytes <= 512) return "reg2";
+  if (few_rows && row_bytes > 32 << 10) return "smem64_512";
+  if (row_bytes <= 512) return "reg1";
   if (row_bytes * inputs <= 32 << 10) return "reg4";
   return "smem64";
 }

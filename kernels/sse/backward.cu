@@ -8,6 +8,13 @@ namespace warpgauge {
 namespace sse {
 namespace {
 
+struct Tuning {
+  const char* name;
+  int threads;  // At most.
+};
+
+constexpr Tuning kTunings[] = {{"threads32", 32}, {"threads64", 64}, {"threads128", 128}, {"threads512", kMostThreads}};
+
 template <class Chunk>
 struct Total {
   float of[Chunk::kSize] = {};
@@ -101,15 +108,19 @@ Status sse_backward(const SseBackward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   const bool aligned = aligned_to(16, p.q, p.k, p.dq_out, p.dk_out, p.dv_out, p.dg_out, p.dq, p.dk, p.dv, p.dg);
-  const char* preferred = p.shape.tokens < 4 * current_device().multiprocessors ? "threads512" : "threads128";
-  return sse::dispatch(p.shape, aligned, p.variant != nullptr ? p.variant : preferred,
-                       [&]<class T, class Chunk>(T, Chunk, const char* name, int threads, int64_t) {
-                         const Grid grid{.blocks = p.shape.tokens,
-                                         .threads = threads,
-                                         .shared_bytes = threads / kWarp * p.shape.partitions * 4,
-                                         .early_start = true};
-                         return launch(name, sse::backward_kernel<T, Chunk>, grid, stream, p);
-                       });
+  const char* preferred = p.shape.tokens < 4 * current_device().multiprocessors ? "threads512" : "threads64";
+  const sse::Tuning* tuning = find_variant(sse::kTunings, p.variant != nullptr ? p.variant : preferred);
+  if (tuning == nullptr) return unknown_variant();
+  return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
+    const int threads = std::min<int64_t>(tuning->threads, round_up(chunks, kWarp));
+    const Grid grid{.blocks = p.shape.tokens,
+                    .threads = threads,
+                    .shared_bytes = threads / kWarp * p.shape.partitions * 4,
+                    .early_start = true};
+    return launch(tuning->name, sse::backward_kernel<T, Chunk>, grid, stream, p);
+  });
 }
+
+const char* sse_backward_variant(int index) { return variant_name(sse::kTunings, index); }
 
 }  // namespace warpgauge

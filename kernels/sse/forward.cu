@@ -1,42 +1,83 @@
 // (tokens, width) -> (tokens, partitions, width) for q, k, v and g, weighted and masked by softmax(e).
 //
-// Almost all traffic is stores. Each thread loads one vector of each input while the first warp routes the token, and
-// then writes it, or zeros, to every partition.
+// Almost all traffic is stores, which DRAM takes fastest in address order. So neighbouring warps write short,
+// neighbouring stretches of one output. Each warp routes its token for itself in registers while its input is in flight.
 #include "sse/shared.cuh"
 
 namespace warpgauge {
 namespace sse {
 namespace {
 
-template <class T, class Chunk>
-__global__ void __launch_bounds__(kMostThreads) forward_kernel(const SseForward p, unsigned blocks_per_token) {
-  __shared__ Routes routes;
-  const int64_t token = blockIdx.x / blocks_per_token;
-  const int64_t piece = blockIdx.x % blocks_per_token;
-  const int64_t col = (piece * blockDim.x + threadIdx.x) * Chunk::kSize;
-  const int64_t keys = key_width(p.shape);
-  const int64_t values = value_width(p.shape);
-  const auto load = [&](const void* from, int64_t width) {
-    return col < width ? Chunk::load(static_cast<const T*>(from) + token * width + col) : Chunk{};
+constexpr int kWarps = 4;
+
+struct Tuning {
+  const char* name;
+  int chunks;      // That a lane loads.
+  int partitions;  // That a warp writes them to.
+  bool by_tensor;
+  int smem;
+};
+
+constexpr Tuning kTunings[] = {{"c1g2t0s0", 1, 2, false, 0}, {"c1g2t1s0", 1, 2, true, 0}, {"c1g2t0s28", 1, 2, false, 28}, {"c1g2t1s28", 1, 2, true, 28}, {"c1g4t0s0", 1, 4, false, 0}, {"c1g4t1s0", 1, 4, true, 0}, {"c1g4t0s28", 1, 4, false, 28}, {"c1g4t1s28", 1, 4, true, 28}, {"c1g16t0s0", 1, 16, false, 0}, {"c1g16t1s0", 1, 16, true, 0}, {"c1g16t0s28", 1, 16, false, 28}, {"c1g16t1s28", 1, 16, true, 28}, {"c2g1t0s0", 2, 1, false, 0}, {"c2g1t1s0", 2, 1, true, 0}, {"c2g1t0s28", 2, 1, false, 28}, {"c2g1t1s28", 2, 1, true, 28}, {"c2g2t0s0", 2, 2, false, 0}, {"c2g2t1s0", 2, 2, true, 0}, {"c2g2t0s28", 2, 2, false, 28}, {"c2g2t1s28", 2, 2, true, 28}, {"c2g4t0s0", 2, 4, false, 0}, {"c2g4t1s0", 2, 4, true, 0}, {"c2g4t0s28", 2, 4, false, 28}, {"c2g4t1s28", 2, 4, true, 28}, {"c2g16t0s0", 2, 16, false, 0}, {"c2g16t1s0", 2, 16, true, 0}, {"c2g16t0s28", 2, 16, false, 28}, {"c2g16t1s28", 2, 16, true, 28}, {"c4g1t0s0", 4, 1, false, 0}, {"c4g1t1s0", 4, 1, true, 0}, {"c4g1t0s28", 4, 1, false, 28}, {"c4g1t1s28", 4, 1, true, 28}, {"c4g2t0s0", 4, 2, false, 0}, {"c4g2t1s0", 4, 2, true, 0}, {"c4g2t0s28", 4, 2, false, 28}, {"c4g2t1s28", 4, 2, true, 28}, {"c4g4t0s0", 4, 4, false, 0}, {"c4g4t1s0", 4, 4, true, 0}, {"c4g4t0s28", 4, 4, false, 28}, {"c4g4t1s28", 4, 4, true, 28}, {"c4g16t0s0", 4, 16, false, 0}, {"c4g16t1s0", 4, 16, true, 0}, {"c4g16t0s28", 4, 16, false, 28}, {"c4g16t1s28", 4, 16, true, 28}};
+
+enum Tensor { kQ, kK, kV, kG, kTensors };
+
+// How a token's expansion of one tensor is divided among warps.
+struct Split {
+  unsigned pieces;  // Of a row.
+  unsigned groups;  // Of partitions.
+  int group_size;
+  bool by_tensor;
+};
+
+template <class T, class Chunk, int kChunks, int kPerLane>
+__global__ void __launch_bounds__(kWarps * kWarp) forward_kernel(const __grid_constant__ SseForward p, const Split split) {
+  const unsigned warp = blockIdx.x * kWarps + warp_id();
+  const unsigned stretch = warp % (split.pieces * split.groups);
+  const unsigned rest = warp / (split.pieces * split.groups);
+  const unsigned tokens = p.shape.tokens;
+  const int tensor = split.by_tensor ? rest / tokens : rest % kTensors;
+  const int64_t token = split.by_tensor ? rest - tensor * tokens : rest / kTensors;
+  const unsigned group = stretch / split.pieces;
+  const int64_t width = tensor == kV ? value_width(p.shape) : key_width(p.shape);
+  const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kWarp + lane_id()) * Chunk::kSize;
+  const auto of_tensor = [&](auto* q, auto* k, auto* v, auto* g) { return tensor < kV ? (tensor == kQ ? q : k) : (tensor == kV ? v : g); };
+  const T* from = static_cast<const T*>(of_tensor(p.q, p.k, p.v, p.g)) + token * width + col;
+  const auto for_each_chunk = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      if (col + i * kWarp * Chunk::kSize < width) visit(i, i * kWarp * Chunk::kSize);
+    }
   };
   await_previous_kernel();
-  const Chunk q = load(p.q, keys), k = load(p.k, keys), v = load(p.v, values), g = load(p.g, keys);
-  if (warp_id() == 0) route<T>(p, token, routes, piece == 0);
-  __syncthreads();
+  Chunk chunks[kChunks];
+  for_each_chunk([&](int i, int offset) { chunks[i] = Chunk::load(from + offset); });
+  const Router<T, kPerLane> router(p, token);
+  if (stretch == 0 && tensor == kQ) router.write(p, token);
 
-  for (int n = 0; n < p.shape.partitions; ++n) {
-    const auto store = [&](void* to, int64_t width, const Chunk& chunk) {
-      if (col < width) chunk.store(static_cast<T*>(to) + (token * p.shape.partitions + n) * width + col);
-    };
-    const auto weighted = [&](const Chunk& chunk) {
-      return Chunk::from([&](int i) { return chunk[i] * routes.probability[n]; });
-    };
-    const bool writes = routes.rank[n] < p.num_writer;
-    store(p.q_out, keys, routes.rank[n] < p.num_reader ? weighted(q) : Chunk{});
-    store(p.k_out, keys, writes ? weighted(k) : Chunk{});
-    store(p.v_out, values, writes ? Chunk(v) : Chunk{});
-    store(p.g_out, keys, writes ? Chunk(g) : Chunk{});
+  const int first = group * split.group_size;
+  T* to = static_cast<T*>(of_tensor(p.q_out, p.k_out, p.v_out, p.g_out)) + (token * p.shape.partitions + first) * width + col;
+#pragma unroll 1
+  for (int n = first; n < min(first + split.group_size, p.shape.partitions); ++n, to += width) {
+    const auto [probability, rank] = router.place_of(n);
+    if (rank >= (tensor == kQ ? p.num_reader : p.num_writer)) {
+      for_each_chunk([&](int, int offset) { Chunk{}.store(to + offset); });
+    } else {
+      const float weight = tensor < kV ? probability : 1;
+      for_each_chunk([&](int i, int offset) { Chunk::from([&](int j) { return chunks[i][j] * weight; }).store(to + offset); });
+    }
   }
+}
+
+template <class T, class Chunk, int kChunks>
+Status launch_split(const SseForward& p, const Tuning& tuning, int64_t row_chunks, Stream stream) {
+  const int64_t pieces = ceil_div(row_chunks, kChunks * kWarp);
+  const int64_t groups = ceil_div(p.shape.partitions, tuning.partitions);
+  static_assert(kWarps == kTensors, "the grid below has no spare warps");
+  const Grid grid{.blocks = p.shape.tokens * pieces * groups, .threads = kWarps * kWarp, .shared_bytes = tuning.smem << 10, .early_start = true};
+  if (grid.blocks > UINT32_MAX / kWarps) return unsupported("the case needs more than 2^32 warps");
+  const auto kernel = p.shape.partitions <= kWarp ? forward_kernel<T, Chunk, kChunks, 1> : forward_kernel<T, Chunk, kChunks, kSseMostPartitions / kWarp>;
+  return launch(tuning.name, kernel, grid, stream, p, Split{static_cast<unsigned>(pieces), static_cast<unsigned>(groups), static_cast<int>(ceil_div(p.shape.partitions, groups)), tuning.by_tensor});
 }
 
 }  // namespace
@@ -52,15 +93,14 @@ Status sse_forward(const SseForward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   const bool aligned = aligned_to(16, p.q, p.k, p.v, p.g, p.q_out, p.k_out, p.v_out, p.g_out);
-  return sse::dispatch(p.shape, aligned, p.variant != nullptr ? p.variant : "threads128",
-                       [&]<class T, class Chunk>(T, Chunk, const char* name, int threads, int64_t chunks) {
-                         const int64_t pieces = ceil_div(chunks, threads);
-                         return launch(name, sse::forward_kernel<T, Chunk>,
-                                       {.blocks = p.shape.tokens * pieces, .threads = threads, .early_start = true},
-                                       stream, p, static_cast<unsigned>(pieces));
-                       });
+  const sse::Tuning* tuning = find_variant(sse::kTunings, p.variant != nullptr ? p.variant : "c4g2t1s0");
+  if (tuning == nullptr) return unknown_variant();
+  return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
+    if (tuning->chunks == 1) return sse::launch_split<T, Chunk, 1>(p, *tuning, chunks, stream);
+    return tuning->chunks == 2 ? sse::launch_split<T, Chunk, 2>(p, *tuning, chunks, stream) : sse::launch_split<T, Chunk, 4>(p, *tuning, chunks, stream);
+  });
 }
 
-const char* sse_variant(int index) { return variant_name(sse::kTunings, index); }
+const char* sse_forward_variant(int index) { return variant_name(sse::kTunings, index); }
 
 }  // namespace warpgauge

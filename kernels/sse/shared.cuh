@@ -1,4 +1,4 @@
-// What the SSE kernels share: the router's arithmetic, argument checks and the tuning table.
+// What the SSE kernels share: the router's arithmetic and argument checks.
 #pragma once
 
 #include <algorithm>
@@ -10,14 +10,7 @@
 
 namespace warpgauge::sse {
 
-struct Tuning {
-  const char* name;
-  int threads;  // At most.
-};
-
 inline constexpr int kMostThreads = 512;
-inline constexpr Tuning kTunings[] = {
-    {"threads32", 32}, {"threads64", 64}, {"threads128", 128}, {"threads256", 256}, {"threads512", kMostThreads}};
 
 // Heads are contiguous in every partition, so a token is two flat rows, of these widths.
 __host__ __device__ inline int64_t key_width(const SseShape& shape) { return shape.heads * shape.key_dim; }
@@ -58,39 +51,61 @@ __device__ void store_router(const SseShape& shape, void* to, int64_t at, float 
     static_cast<T*>(to)[at] = value;
 }
 
-struct Routes {
-  float probability[kSseMostPartitions];
-  int rank[kSseMostPartitions];
-};
-
-// One warp routes one token. Probabilities are rounded to the router's type before they are ranked.
-template <class T>
-__device__ void route(const SseForward& p, int64_t token, Routes& routes, bool write_outputs) {
-  const int count = p.shape.partitions;
-  const auto for_each_partition = [&](auto visit) {
-#pragma unroll 1
-    for (int n = lane_id(); n < count; n += kWarp) visit(n, routes.probability[n]);
+// One token's probabilities across a warp, kPerLane to a lane. They are rounded to the router's type before ranking.
+template <class T, int kPerLane>
+class Router {
+ public:
+  struct Place {
+    float probability;
+    int rank;
   };
-  float maximum = -INFINITY;
-  for_each_partition(
-      [&](int n, float& value) { maximum = fmaxf(maximum, value = load_router<T>(p.shape, p.e, token * count + n)); });
-  maximum = lanes_max(maximum);
-  float sum = 0;
-  for_each_partition([&](int, float& value) { sum += value = expf(value - maximum); });
-  sum = lanes_sum(sum);
-  for_each_partition([&](int, float& value) { value = p.shape.fp32_router ? value / sum : float(T(value / sum)); });
-  __syncwarp();
-  for_each_partition([&](int n, float value) {
-    const auto key = Ranking<float>::key(value, n);
-    int rank = 0;
-    for (int other = 0; other < count; ++other) rank += Ranking<float>::key(routes.probability[other], other) > key;
-    routes.rank[n] = rank;
-    if (!write_outputs) return;
-    store_router<T>(p.shape, p.e_out, token * count + n, value);
-    p.mask_w[token * count + n] = rank < p.num_writer;
-    p.mask_r[token * count + n] = rank < p.num_reader;
-  });
-}
+
+  __device__ Router(const SseForward& p, int64_t token) : count_(p.shape.partitions) {
+    float maximum = -INFINITY;
+    float sum = 0;
+    for_each([&](int i, int n) { maximum = fmaxf(maximum, probabilities_[i] = load_router<T>(p.shape, p.e, token * count_ + n)); });
+    maximum = lanes_max(maximum, count_);
+    for_each([&](int i, int) { sum += probabilities_[i] = expf(probabilities_[i] - maximum); });
+    sum = lanes_sum(sum, count_);
+    for_each([&](int i, int) { probabilities_[i] = p.shape.fp32_router ? probabilities_[i] / sum : float(T(probabilities_[i] / sum)); });
+  }
+
+  __device__ Place place_of(int partition) const {
+    float theirs = 0;
+    for_each([&](int i, int n) { theirs = n == partition ? probabilities_[i] : theirs; });
+    theirs = __shfl_sync(kAllLanes, theirs, partition % kWarp);
+    int above = 0;
+    for_each([&](int i, int n) { above += Ranking<float>::key(probabilities_[i], n) > Ranking<float>::key(theirs, partition); });
+    return {theirs, __reduce_add_sync(kAllLanes, above)};
+  }
+
+  // Writes e_out and the masks.
+  __device__ void write(const SseForward& p, int64_t token) const {
+    int ranks[kPerLane] = {};
+#pragma unroll 1
+    for (int partition = 0; partition < count_; ++partition) {
+      const int rank = place_of(partition).rank;
+      for_each([&](int i, int n) { ranks[i] = n == partition ? rank : ranks[i]; });
+    }
+    for_each([&](int i, int n) {
+      store_router<T>(p.shape, p.e_out, token * count_ + n, probabilities_[i]);
+      p.mask_w[token * count_ + n] = ranks[i] < p.num_writer;
+      p.mask_r[token * count_ + n] = ranks[i] < p.num_reader;
+    });
+  }
+
+ private:
+  template <class Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      if (i * kWarp + lane_id() < count_) visit(i, i * kWarp + lane_id());
+    }
+  }
+
+  int count_;
+  float probabilities_[kPerLane] = {};
+};
 
 // One warp turns a token's `through_outputs(n)`, the gradient that reaches p[n] through q_out and k_out, into de.
 template <class T, class Gradient>
@@ -107,19 +122,13 @@ __device__ void write_router_gradient(const SseBackward& p, int64_t token, Gradi
     store_router<T>(p.shape, p.de, first + n, probability(n) * (gradient(n) - dot));
 }
 
-// Calls `body(T, Chunk, name, threads, chunks)` with the widest access that the shape and pointers allow.
+// Calls `body(T, Chunk, chunks in the wider row)` with the widest access that the shape and pointers allow.
 template <class Body>
-Status dispatch(const SseShape& shape, bool pointers_aligned, const char* variant, Body body) {
-  const Tuning* tuning = find_variant(kTunings, variant);
-  if (tuning == nullptr) return unknown_variant();
+Status with_chunk(const SseShape& shape, bool pointers_aligned, Body body) {
   return with_type(shape.dtype, [&]<class T>(T) {
-    const auto with_chunk = [&]<class Chunk>(Chunk) {
-      const int64_t chunks = std::max<int64_t>(std::max(key_width(shape), value_width(shape)) / Chunk::kSize, 1);
-      return body(T{}, Chunk{}, tuning->name,
-                  static_cast<int>(std::min<int64_t>(tuning->threads, round_up(chunks, kWarp))), chunks);
-    };
+    const int64_t width = std::max<int64_t>(std::max(key_width(shape), value_width(shape)), 1);
     const bool wide = pointers_aligned && (key_width(shape) | value_width(shape)) % Vector<T>::kSize == 0;
-    return wide ? with_chunk(Vector<T>{}) : with_chunk(Single<T>{});
+    return wide ? body(T{}, Vector<T>{}, ceil_div(width, Vector<T>::kSize)) : body(T{}, Single<T>{}, width);
   });
 }
 

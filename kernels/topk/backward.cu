@@ -16,8 +16,7 @@ struct Tuning {
   int threads;
 };
 
-constexpr Tuning kTunings[] = {{"tile2", 2 << 10, 128},   {"tile4", 4 << 10, 128},       {"tile8", 8 << 10, 128},
-                               {"tile16", 16 << 10, 128}, {"tile16_256", 16 << 10, 256}, {"tile32_256", 32 << 10, 256}};
+constexpr Tuning kTunings[] = {{"tile2", 2 << 10, 128}, {"tile4", 4 << 10, 128}, {"tile8", 8 << 10, 128}, {"tile16", 16 << 10, 256}};
 
 struct Entry {
   int col = -1;
@@ -64,11 +63,13 @@ __global__ void __launch_bounds__(256) backward_kernel(const TopkBackward p, int
   T* tile = dynamic_shared<T>();
   const int64_t start = int64_t{blockIdx.x} * tile_size;
   const int count = min(int64_t{tile_size}, p.rows * p.cols - start);
+#pragma unroll 1
   for (int at = threadIdx.x * kSize; at < count; at += blockDim.x * kSize) Vector<T>{}.store(tile + at);
   __syncthreads();
   await_previous_kernel();
 
-  const int64_t first_row = start / p.cols;
+  const int64_t first_row =
+      start <= UINT32_MAX ? static_cast<uint32_t>(start) / static_cast<uint32_t>(p.cols) : start / p.cols;
   const int skipped = start - first_row * p.cols;
   const int rows =
       min(int64_t{(skipped + count + p.cols - 1) / p.cols}, max(count_valid(p.n_rows, p.rows) - first_row, int64_t{0}));
@@ -83,7 +84,10 @@ __global__ void __launch_bounds__(256) backward_kernel(const TopkBackward p, int
 
   T* dx = static_cast<T*>(p.dx) + start;
   const int whole = aligned_to(16, dx) ? count / kSize * kSize : 0;
-  for (int at = threadIdx.x * kSize; at < whole; at += blockDim.x * kSize) Vector<T>::load(tile + at).store(dx + at);
+#pragma unroll 1
+  for (int at = threadIdx.x * kSize; at < whole; at += blockDim.x * kSize)
+    __stcs(reinterpret_cast<uint4*>(dx + at), *reinterpret_cast<const uint4*>(tile + at));
+#pragma unroll 1
   for (int at = whole + threadIdx.x; at < count; at += blockDim.x) dx[at] = tile[at];
 }
 
@@ -93,7 +97,7 @@ const Tuning& preferred_tuning(const TopkBackward& args, int lanes) {
   const int64_t wanted =
       std::min(row_bytes * 128 / lanes, row_bytes * args.rows / (4 * current_device().multiprocessors));
   int index = 0;
-  while (index < 3 && kTunings[index].tile_bytes < wanted) ++index;
+  while (index < 2 && kTunings[index].tile_bytes < wanted) ++index;
   return kTunings[index];
 }
 

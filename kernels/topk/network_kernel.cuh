@@ -5,6 +5,8 @@
 // which are read again from the cache.
 #pragma once
 
+#include <cuda_pipeline.h>
+
 #include "topk/networks.cuh"
 #include "topk/shared.cuh"
 
@@ -136,6 +138,21 @@ __device__ auto best_elements(const T* row, int cols, int k, int lane, int lanes
   return best;
 }
 
+// Copies a warp's rows to shared memory with coalesced loads, which a lane or two per row cannot make.
+template <class T>
+__device__ void stage_rows(const Selection& p, int64_t first_row, char* to) {
+  const int vectors = p.args.cols / Vector<T>::kSize;
+  const int rows = min(int64_t{kWarp >> p.lane_shift}, p.args.rows - first_row);
+  const char* from = static_cast<const char*>(p.args.x) + first_row * p.args.cols * sizeof(T);
+  const int gap = p.staged_pitch - 16 * vectors;
+#pragma unroll 4
+  for (int at = lane_id(); at < rows * vectors; at += kWarp)
+    __pipeline_memcpy_async(to + 16 * at + (at * p.row_reciprocal >> 20) * gap, from + 16 * at, 16);
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncwarp();
+}
+
 template <class T, int kCount>
 struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Packed {
   T of[kCount];
@@ -151,10 +168,16 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   const int local_row = threadIdx.x >> p.lane_shift;
   const int64_t row = (int64_t{blockIdx.x} << row_shift) + local_row;
   const BitTile bits(args.cols, row_shift);
-  await_previous_kernel();
+  if (!p.bits_in_registers) bits.clear();
+await_previous_kernel();
   const bool valid = row < count_valid(args.n_rows, args.rows);
-  // Padding rows and rows past the end take part in the shuffles, on row 0's data.
+  // Padding rows and rows past the end take part in the shuffles, on whatever data.
   const T* x = static_cast<const T*>(args.x) + (valid ? row : 0) * args.x_stride;
+  if (!kRagged && p.staged_pitch != 0) {
+    const int above = lane_id() >> p.lane_shift;
+    stage_rows<T>(p, row - above, bits.end() + (local_row - above) * p.staged_pitch);
+    x = reinterpret_cast<const T*>(bits.end() + local_row * p.staged_pitch);
+  }
   auto best = best_elements<T, kSlots, kRagged>(x, args.cols, args.k, lane, lanes);
 
   const float maximum = Rank::value(best.keys[0]);
@@ -178,8 +201,6 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   for (int i = 0; i < kSlots; ++i) values.of[i] = valid ? weights[i] * scale : 0.0F;
 
 #pragma unroll 1
-  for (int i = lane; i < args.k && valid; i += lanes) bits.mark(local_row, Rank::index(Rank::swap_halves(best.at(i))));
-#pragma unroll 1
   for (int to = 0; to < p.destination_count && row < args.rows && lane == 0; ++to) {
     T* y_vals = static_cast<T*>(p.destinations[to].y_vals) + row * args.k;
     int16_t* y_indx = p.destinations[to].y_indx + row * args.k;
@@ -195,7 +216,19 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
       y_indx[i] = indices.of[i];
     }
   }
-  bits.write(p);
+  if (!p.bits_in_registers) {
+#pragma unroll 1
+  for (int i = lane; i < args.k && valid; i += lanes) bits.mark(local_row, Rank::index(Rank::swap_halves(best.at(i))));
+  return bits.write(p);
+}
+#pragma unroll 1
+for (int word = lane; 32 * word < args.cols && row < args.rows; word += lanes) {
+  uint32_t marks = 0;
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) marks |= i < args.k ? __funnelshift_lc(0, 1, indices.of[i] - 32 * word) : 0;
+#pragma unroll 1
+  for (int to = 0; to < p.destination_count; ++to) p.destinations[to].bitmatrix[word * p.bitmatrix_stride + row] = marks;
+}
 }
 
 template <class T>

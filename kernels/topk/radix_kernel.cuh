@@ -100,7 +100,8 @@ __device__ void select_row(const Selection& p, const BitTile& bits, int64_t row)
 template <class T>
 __global__ void __launch_bounds__(kWarp << kRadixRowShift) radix_kernel(const __grid_constant__ Selection p) {
   const BitTile bits(p.args.cols, kRadixRowShift);
-  await_previous_kernel();
+  bits.clear();
+await_previous_kernel();
   const int64_t row = (int64_t{blockIdx.x} << kRadixRowShift) + warp_id();
   if (row < p.args.rows) select_row<T>(p, bits, row);
   bits.write(p);

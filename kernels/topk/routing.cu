@@ -2,8 +2,9 @@
 //
 // Count each segment's columns, scan each column's counts across the segments, then place. One pass sorts on the whole
 // column number, and no position depends on the order of atomics. A block sees a window of 1,024 columns.
+#include <algorithm>
 #include <cub/block/block_scan.cuh>
-#include <cub/warp/warp_scan.cuh>
+
 
 #include "topk/shared.cuh"
 
@@ -14,12 +15,14 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kWindow = 1024;
-constexpr int kPerThread = 16;
+constexpr int kMostWindows = 32;
+constexpr int kPerThread = 8;
 constexpr int kSegment = kThreads * kPerThread;
 
 struct Sort {
   TopkRouting args;
-  int32_t* counts;  // (cols, segments)
+  int32_t* counts;  // (segments, cols)
+int32_t* window_sums;
   int segments;
 };
 
@@ -59,51 +62,64 @@ __global__ void __launch_bounds__(kThreads) count_kernel(const Sort p) {
   for (int col = threadIdx.x; col < kWindow; col += kThreads) counts[col] = 0;
   __syncthreads();
   await_previous_kernel();
-  const Part part(p);
-  part.count_into(counts);
+  if (blockIdx.x == 0 && threadIdx.x < kMostWindows) p.window_sums[threadIdx.x] = 0;
+const Part part(p); part.count_into(counts);
   __syncthreads();
   for (int col = threadIdx.x; col < part.width; col += kThreads)
-    p.counts[int64_t{part.first_col + col} * p.segments + part.segment] = counts[col];
+    p.counts[int64_t{part.segment} * p.args.cols + part.first_col + col] = counts[col];
 }
 
-// A warp per column.
-__global__ void __launch_bounds__(kThreads) scan_kernel(const Sort p) {
-  __shared__ cub::WarpScan<int>::TempStorage storage[kWarps];
+// A lane per column, and a run of segments for each warp.
+__global__ void __launch_bounds__(kWarp * kWarp) scan_kernel(const Sort p) {
+  __shared__ int run_sums[kWarp][kWarp];
+  const int col = blockIdx.x * kWarp + lane_id();
+  const int warps = blockDim.x / kWarp;
+  const int run = (p.segments + warps - 1) / warps;
+  const int first = warp_id() * run;
+  const int last = col < p.args.cols ? min(first + run, p.segments) : first;
+  const auto count = [&](int segment) -> int32_t& { return p.counts[int64_t{segment} * p.args.cols + col]; };
   await_previous_kernel();
-  const int col = blockIdx.x * kWarps + warp_id();
-  if (col >= p.args.cols) return;
-  int32_t* counts = p.counts + int64_t{col} * p.segments;
-  int total = 0;
-  for (int first = 0; first < p.segments; first += kWarp * kPerThread) {
-    int mine[kPerThread];
+  int sum = 0;
+#pragma unroll 8
+  for (int segment = first; segment < last; ++segment) sum += count(segment);
+  run_sums[warp_id()][lane_id()] = sum;
+  __syncthreads();
+  sum = 0;
+  for (int warp = 0; warp < warp_id(); ++warp) sum += run_sums[warp][lane_id()];
+  for (int start = first; start < last; start += 8) {
+    int batch[8];
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i)
-      mine[i] = first + i * kWarp + lane_id() < p.segments ? counts[first + i * kWarp + lane_id()] : 0;
+    for (int i = 0; i < 8; ++i) batch[i] = start + i < last ? count(start + i) : 0;
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
-      int before = 0;
-      int step = 0;
-      cub::WarpScan<int>(storage[warp_id()]).ExclusiveSum(mine[i], before, step);
-      if (first + i * kWarp + lane_id() < p.segments) counts[first + i * kWarp + lane_id()] = total + before;
-      total += step;
+    for (int i = 0; i < 8; ++i) {
+      if (start + i < last) count(start + i) = sum;
+      sum += batch[i];
     }
   }
-  if (lane_id() == 0) p.args.col_sum[col] = total;
+  if (warp_id() != warps - 1) return;
+  if (col < p.args.cols) p.args.col_sum[col] = sum;
+  sum = lanes_sum(sum);
+  if (lane_id() == 0 && sum > 0) atomicAdd(&p.window_sums[col / kWindow], sum);
 }
 
-// The lanes that hold the same column as this one.
-__device__ unsigned matching_lanes(int col, int width) {
-  unsigned same = __ballot_sync(kAllLanes, col >= 0);
-  for (int bit = 1; bit < width; bit *= 2) {
-    const unsigned set = __ballot_sync(kAllLanes, (col & bit) != 0);
-    same &= (col & bit) != 0 ? set : ~set;
+// For each of a lane's entries, the lanes whose entry has the same column.
+__device__ void match_columns(const Part& part, unsigned (&same)[kPerThread]) {
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) same[i] = __ballot_sync(kAllLanes, part.cols[i] >= 0);
+#pragma unroll 1
+  for (int bit = 1; bit < part.width; bit *= 2) {
+#pragma unroll
+    for (int i = 0; i < kPerThread; ++i) {
+      const unsigned set = __ballot_sync(kAllLanes, (part.cols[i] & bit) != 0);
+      same[i] &= (part.cols[i] & bit) != 0 ? set : ~set;
+    }
   }
-  return same;
 }
 
 __global__ void __launch_bounds__(kThreads) place_kernel(const Sort p) {
   using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
+  
   __shared__ int next[kWarps][kWindow];  // Each warp's next free place in each column.
   await_previous_kernel();
   const Part part(p);
@@ -111,30 +127,36 @@ __global__ void __launch_bounds__(kThreads) place_kernel(const Sort p) {
   __syncwarp();
   part.count_into(next[warp_id()]);
 
-  int used = 0;
-  for (int first = 0; first < p.args.cols; first += kThreads) {
+  unsigned matches[kPerThread];
+  match_columns(part, matches);
+
+  const int window_sum = p.window_sums[lane_id()];
+  const int used = lanes_sum(window_sum);
+  int before = lanes_sum(lane_id() * kWindow < part.first_col ? window_sum : 0);
+  __syncthreads();
+
+  for (int first = 0; first < part.width; first += kThreads) {
     const int col = first + threadIdx.x;
-    const bool in_window = col >= part.first_col && col < part.first_col + part.width;
-    const int earlier_segments = in_window ? p.counts[int64_t{col} * p.segments + part.segment] : 0;
+    const bool exists = col < part.width;
+    const int earlier_segments = exists ? p.counts[int64_t{part.segment} * p.args.cols + part.first_col + col] : 0;
     int place = 0;
     int step = 0;
-    __syncthreads();
-    Scan(storage).ExclusiveSum(col < p.args.cols ? p.args.col_sum[col] : 0, place, step);
-    place += used + earlier_segments;
-    used += step;
-    for (int warp = 0; warp < kWarps && in_window; ++warp) {
-      const int count = next[warp][col - part.first_col];
-      next[warp][col - part.first_col] = place;
+    Scan(storage).ExclusiveSum(exists ? p.args.col_sum[part.first_col + col] : 0, place, step);
+    place += before + earlier_segments;
+    before += step;
+    for (int warp = 0; warp < kWarps && exists; ++warp) {
+      const int count = next[warp][col];
+      next[warp][col] = place;
       place += count;
     }
+    __syncthreads();
   }
-  __syncthreads();
 
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
     const int col = part.cols[i];
     const int64_t position = part.position(i);
-    const unsigned same = matching_lanes(col, part.width);
+    const unsigned same = matches[i];
     const int place = col >= 0 ? next[warp_id()][col] + __popc(same & lanes_below()) : -1;
     __syncwarp();
     if (col >= 0 && same >> lane_id() == 1) next[warp_id()][col] = place + 1;
@@ -150,7 +172,7 @@ __global__ void __launch_bounds__(kThreads) place_kernel(const Sort p) {
 }  // namespace topk
 
 size_t topk_routing_workspace(const TopkRouting& args) {
-  return args.count < 0 || args.cols < 0 ? 0 : sizeof(int32_t) * args.cols * ceil_div(args.count, topk::kSegment);
+  return args.count < 0 || args.cols < 0 ? 0 : sizeof(int32_t) * (topk::kMostWindows + args.cols * ceil_div(args.count, topk::kSegment));
 }
 
 Status topk_routing(const TopkRouting& args, Workspace workspace, Stream stream) {
@@ -161,9 +183,10 @@ Status topk_routing(const TopkRouting& args, Workspace workspace, Stream stream)
       (args.count > 0 && !all_present(args.y_indx, args.col_sorted_indx, args.row_sorted_indx)))
     return invalid("a tensor is null");
   Status status = check_workspace(workspace, topk_routing_workspace(args));
-  const Sort p{args, static_cast<int32_t*>(workspace.data), static_cast<int>(ceil_div(args.count, kSegment))};
+  auto* scratch = static_cast<int32_t*>(workspace.data);
+const Sort p{args, scratch + kMostWindows, scratch, static_cast<int>(ceil_div(args.count, kSegment))};
   const Grid parts{.blocks = p.segments * ceil_div(args.cols, kWindow), .threads = kThreads, .early_start = true};
-  const Grid columns{.blocks = ceil_div(args.cols, kWarps), .threads = kThreads, .early_start = true};
+  const Grid columns{.blocks = ceil_div(args.cols, kWarp), .threads = kWarp * std::clamp(p.segments / 8, 1, kWarp), .early_start = true};
   if (status.ok()) status = launch("counting_sort", count_kernel, parts, stream, p);
   if (status.ok()) status = launch("counting_sort", scan_kernel, columns, stream, p);
   return status.ok() ? launch("counting_sort", place_kernel, parts, stream, p) : status;

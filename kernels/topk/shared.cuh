@@ -27,18 +27,26 @@ struct Selection {
   TopkOutputs destinations[kTopkMostRanks];  // Each already points at this rank's first row.
   int destination_count;
   int64_t bitmatrix_stride;
-  int lane_shift;  // A row has 2^lane_shift lanes.
-  bool packed;     // A row's results may be stored as whole vectors.
+  int lane_shift;      // A row has 2^lane_shift lanes.
+  int staged_pitch;    // Bytes between rows copied to shared memory, or 0 to read them in place.
+  int row_reciprocal;  // 2^20 / vectors per row, rounded up.
+  bool bits_in_registers;  // A row has so few words that each is quicker to compute than to share.
+bool packed;         // A row's results may be stored as whole vectors.
 };
 
 // A block's part of the bitmatrix, gathered in shared memory so that it leaves as runs of consecutive rows.
 class BitTile {
  public:
-  __device__ BitTile(int cols, int row_shift) : row_shift_(row_shift), count_((cols + 31) / 32 << row_shift) {
+  __device__ BitTile(int cols, int row_shift) : row_shift_(row_shift), count_((cols + 31) / 32 << row_shift) {}
+
+__device__ void clear() const {
+#pragma unroll 1
     for (int at = threadIdx.x; at < count_; at += blockDim.x) dynamic_shared<uint32_t>()[at] = 0;
     __syncthreads();
   }
 
+  // The shared memory after the tile.
+  __device__ char* end() const { return dynamic_shared<char>() + 4 * count_; }
   __device__ uint32_t& word(int row, int index) const {
     return dynamic_shared<uint32_t>()[(index << row_shift_) + row];
   }

@@ -61,6 +61,7 @@ Status sse_forward(const SseForward& args, Stream stream);
 Status sse_backward(const SseBackward& args, Stream stream);
 
 // The name of an entry of the tuning table, or null past its end.
-const char* sse_variant(int index);
+const char* sse_forward_variant(int index);
+const char* sse_backward_variant(int index);
 
 }  // namespace warpgauge

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Installs what is missing and builds into $WARPGAUGE_BUILD (default: build). Arguments go to CMake's configure step.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=${WARPGAUGE_BUILD:-build}
+
+scripts/install_packages.sh cmake g++ make libbenchmark-dev libcli11-dev libeigen3-dev libfmt-dev libgtest-dev libhdf5-dev
+scripts/install_packages.sh libdlpack-dev || echo "Going on without plug-in support, which needs libdlpack-dev."
+
+cmake -S . -B "$build" "$@"
+cmake --build "$build" --parallel "$(nproc)" --target "${WARPGAUGE_TARGET:-warpgauge}"

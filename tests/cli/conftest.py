@@ -1,0 +1,37 @@
+import csv
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("WARPGAUGE_BUILD", ROOT / "build")).resolve()
+
+
+def warpgauge(*arguments, status=0, gpu=False, env=None, **options):
+    """Runs the program, checks its exit status and returns all that it printed. The GPU is hidden unless asked for."""
+    environment = os.environ | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""}) | (env or {})
+    command = [BUILD / "warpgauge", *map(str, arguments)]
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment, check=False, **options
+    )
+    assert status is None or done.returncode == status, done.stdout
+    return done.stdout
+
+
+def read_rows(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def plugin(name):
+    path = BUILD / "tests" / f"lib{name}.so"
+    if not path.exists():
+        pytest.skip("this build has no plug-in support")
+    return path
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,71 @@
+"""What needs a GPU. scripts/check_gpu.sh goes further."""
+
+import pytest
+from conftest import ROOT, plugin, read_rows, warpgauge
+
+PROBE = warpgauge("validate", ROOT / "data/softmax_fwd.bf16.h5", "--impl", "tuned", gpu=True, status=None)
+pytestmark = pytest.mark.skipif("skipped tuned" in PROBE, reason="no usable GPU")
+
+
+def test_every_implementation_passes_the_bundled_fixtures():
+    assert " 0 failed" in warpgauge("validate", ROOT / "data", "--require-gpu", gpu=True)
+
+
+def test_the_example_plugin_passes():
+    output = warpgauge(
+        "validate", "--sweep", "--op", "softmax_fwd", "--plugin", plugin("mine"), "--impl", "mine", gpu=True
+    )
+    assert " 0 failed" in output
+
+
+def test_each_fault_costs_only_its_own_row():
+    symptoms = {
+        "cached": "new inputs",
+        "other_stream": "",
+        "past_end": "past the end",
+        "illegal_address": "illegal",
+        "hang": "timed out",
+    }
+    case = ["--rows", 64, "--cols", 256, "--dtype", "fp32", "--timeout", 3]
+    names = ",".join([*symptoms, "right"])
+    warpgauge(
+        "bench",
+        "softmax_fwd",
+        *case,
+        "--plugin",
+        plugin("gpu_faults"),
+        "--impl",
+        names,
+        "--csv",
+        "out.csv",
+        gpu=True,
+        status=1,
+    )
+    rows = {row["impl"]: row for row in read_rows("out.csv")}
+    assert rows["right"]["status"] == "pass"
+    for name, symptom in symptoms.items():
+        assert rows[name]["status"] == "fail" and symptom in rows[name]["detail"], rows[name]
+
+
+def test_the_gate_is_quiet_on_reruns_and_catches_ten_percent():
+    case = [
+        "--rows",
+        "512,32768",
+        "--cols",
+        4096,
+        "--dtype",
+        "fp32",
+        "--plugin",
+        plugin("gpu_faults"),
+        "--impl",
+        "right,tuned,naive",
+    ]
+    for run in range(5):
+        warpgauge("bench", "softmax_fwd", *case, "--csv", f"{run}.csv", gpu=True)
+    for base in range(5):
+        for new in range(5):
+            warpgauge("compare", f"{base}.csv", f"{new}.csv")
+    warpgauge("bench", "softmax_fwd", *case, "--csv", "slow.csv", gpu=True, env={"SLOWDOWN_PCT": "10"})
+    output = warpgauge("compare", "0.csv", "slow.csv", status=1)
+    print(output)
+    assert "4 same, 2 slower" in output

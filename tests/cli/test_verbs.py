@@ -1,0 +1,98 @@
+import resource
+import shlex
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, read_rows, warpgauge
+
+OPS = [line.split()[0] for line in warpgauge("list").splitlines()[1:]]
+
+
+def test_bundled_fixtures_pass_and_cover_every_op():
+    output = warpgauge("validate", ROOT / "data", "--csv", "out.csv")
+    assert {row["op"] for row in read_rows("out.csv") if row["status"] == "pass"} == set(OPS)
+    assert "skipped" in output and "tuned" in output
+    assert sum(path.stat().st_size for path in (ROOT / "data").iterdir()) < 12e6
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
+def test_generated_fixture_validates(op, dtype):
+    size = ["--rows", 9] if op.startswith(("softmax", "topk")) else ["--tokens", 5]
+    warpgauge("gen", op, *size, "--dtype", dtype, "-o", "case.h5")
+    assert "1 passed, 0 failed" in warpgauge("validate", "case.h5")
+
+
+def test_sweep_runs_on_the_reference():
+    assert " 0 failed" in warpgauge("validate", "--sweep", "--op", "sse")
+
+
+def test_bench_crosses_axes_and_reports_skips():
+    warpgauge("bench", "softmax_fwd", "--rows", 4, "--cols", "8,33", "--dtype", "bf16,fp32", "--csv", "out.csv")
+    rows = read_rows("out.csv")
+    timed = {(row["case"], row["dtype"]) for row in rows if row["status"] == "pass" and float(row["time_us"]) > 0}
+    assert timed == {(f"rows=4 cols={cols}", dtype) for cols in (8, 33) for dtype in ("bf16", "fp32")}
+    assert {(row["status"], row["time_us"]) for row in rows if row["impl"] == "tuned"} == {("skipped", "")}
+
+
+def test_merge_keeps_other_rows():
+    for cols in (8, 9, 8):
+        warpgauge(
+            "bench", "softmax_fwd", "--rows", 2, "--cols", cols, "--impl", "reference", "--csv", "out.csv", "--merge"
+        )
+    assert [row["case"] for row in read_rows("out.csv")] == ["rows=2 cols=8", "rows=2 cols=9"]
+
+
+@pytest.mark.parametrize("flags", ["--require-gpu", "--impl tuned"])
+def test_asking_for_a_missing_gpu_exits_3(flags):
+    warpgauge("validate", ROOT / "data/softmax_fwd.bf16.h5", *flags.split(), status=3)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("validate", "nothing to validate"),
+        ("validate .", "holds no .h5"),
+        ("validate absent.h5", "no such file"),
+        ("bench sofmax_fwd", "did you mean softmax_fwd"),
+        ("bench softmax --impl tunde", "did you mean tuned"),
+        ("bench softmax --heads 2", "no axis --heads"),
+        ("bench softmax --rows 1.5", "whole number"),
+        ("bench softmax --dtype int8", "unknown dtype"),
+        ("bench softmax --csv absent/out.csv", "no folder"),
+        ("bench topk_fwd --cols 8 --k 9", "k is 9"),
+        ("bench topk_fwd --rows 8 --n-rows 9", "n_rows is 9"),
+        ("bench topk_fwd --rows 8 --ranks 9", "ranks is 9"),
+        ("bench sse_fwd --partitions 257", "from 1 to 256"),
+        ("bench rwkv7_fwd --batch 2 --sequences 3", "B = 1"),
+        ("gen softmax_fwd --rows 1000000 --cols 1000000 -o big.h5", "too large"),
+        ("list --plugin absent.so", "absent.so"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_cause(command, cause):
+    assert cause in warpgauge(*shlex.split(command), status=2)
+
+
+def test_a_bad_file_does_not_stop_the_rest_and_shows_in_junit():
+    Path("a <&> b.h5").write_text("junk")
+    warpgauge("gen", "softmax_fwd", "--rows", 2, "-o", "z.h5")
+    assert "1 passed" in warpgauge("validate", ".", "--junit", "out.xml", status=2)
+    suite = ET.parse("out.xml").find("testsuite")
+    assert [suite.get(count) for count in ("tests", "errors", "skipped")] == ["5", "1", "3"]
+    assert suite.find("testcase").get("name") == "./a <&> b.h5"
+
+
+@pytest.mark.parametrize("command", ["gen softmax_fwd --rows 2 -o kept", "bench softmax_fwd --rows 2 --csv kept"])
+def test_a_failed_write_leaves_the_earlier_file(command):
+    Path("kept").write_text("earlier")
+    output = warpgauge(
+        *command.split(), status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+    )
+    assert "cannot write kept" in output
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("kept", "earlier")]
+
+
+def test_an_output_never_replaces_an_input():
+    warpgauge("gen", "softmax_fwd", "--rows", 2, "-o", "case.h5")
+    assert "also an input" in warpgauge("validate", "case.h5", "--csv", "case.h5", status=2)

@@ -1,0 +1,63 @@
+#include "harness/tolerance.h"
+
+#include <gtest/gtest.h>
+
+namespace warpgauge::harness {
+namespace {
+
+std::string mismatch(Element type, const std::vector<double>& got, const std::vector<double>& want,
+                     const Expectation& rule = {}) {
+  const Shape shape{2, std::ssize(got) / 2};
+  const TensorSpec spec{.name = "y", .type = type, .axes = {"rows", "cols"}};
+  return compare(spec, {shape, got}, {shape, want}, rule, {default_tolerance(type)}).mismatch;
+}
+
+TEST(Tolerance, HasNoAbsoluteAllowance) { EXPECT_NE(mismatch(Element::fp32, {0, 0}, {1e-30, 1e-30}), ""); }
+
+TEST(Tolerance, AllowsTheSmallestStepOfFp16) {
+  EXPECT_EQ(mismatch(Element::fp16, {0, 0}, {0x1p-24, 0x1p-24}), "");
+  EXPECT_NE(mismatch(Element::fp16, {0, 0}, {0x1p-23, 0x1p-23}), "");
+}
+
+TEST(Tolerance, BoundsEachElementAtFourTimesTheTolerance) {
+  EXPECT_EQ(mismatch(Element::fp32, {1 + 3e-5, 100}, {1, 100}), "");
+  EXPECT_NE(mismatch(Element::fp32, {1 + 5e-5, 100}, {1, 100}), "");
+  EXPECT_EQ(mismatch(Element::fp32, {1 + 5e-5, 100}, {1, 100}, {.scale_is_rms = true}), "");
+}
+
+TEST(Tolerance, CanTakeTheNormRowByRow) {
+  EXPECT_NE(mismatch(Element::fp32, {1 + 3e-5, 100}, {1, 100}, {.norm_per_row = true}), "");
+}
+
+TEST(Tolerance, NeedsNanAndInfinityInTheSamePlaces) {
+  EXPECT_EQ(mismatch(Element::bf16, {NAN, -INFINITY}, {NAN, -INFINITY}), "");
+  EXPECT_NE(mismatch(Element::bf16, {NAN, 1}, {1, 1}), "");
+  EXPECT_NE(mismatch(Element::bf16, {1, 1}, {NAN, 1}), "");
+  EXPECT_NE(mismatch(Element::bf16, {INFINITY, 1}, {-INFINITY, 1}), "");
+}
+
+TEST(Tolerance, ComparesIntegersExactly) { EXPECT_NE(mismatch(Element::uint32, {4294967294, 0}, {4294967295, 0}), ""); }
+
+TEST(Tolerance, NamesTheWorstPositionAndTheRanges) {
+  EXPECT_EQ(mismatch(Element::fp32, {1, 1, 1, 1, 2, 5}, {1, 1, 1, 1, 1, 1}),
+            "y[1, 2]: got 5, want 1; 2 of 6 elements are off, within rows 1..1, cols 1..2");
+}
+
+TEST(Elements, EverySixteenBitValueSurvivesARoundTrip) {
+  for (uint32_t word = 0; word <= 0xffff; ++word) {
+    const auto bits = static_cast<uint16_t>(word);
+    ASSERT_TRUE(std::isnan(decode_fp16(bits)) || encode_fp16(decode_fp16(bits)) == bits) << bits;
+    ASSERT_TRUE(std::isnan(decode_bf16(bits)) || encode_bf16(decode_bf16(bits)) == bits) << bits;
+  }
+}
+
+TEST(Elements, RoundToNearestEven) {
+  EXPECT_EQ(round_to(Element::bf16, 1 + 0x1p-8), 1);
+  EXPECT_EQ(round_to(Element::bf16, 1 + 0x3p-8), 1 + 0x1p-6);
+  EXPECT_EQ(round_to(Element::fp16, 2049), 2048);
+  EXPECT_EQ(round_to(Element::fp16, 65519), 65504);
+  EXPECT_EQ(round_to(Element::fp16, 65520), INFINITY);
+}
+
+}  // namespace
+}  // namespace warpgauge::harness
