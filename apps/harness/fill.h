@@ -74,15 +74,15 @@ WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t seed, int64_t pos
   const auto turn = static_cast<int64_t>(scramble(key + line_start) >> 33);
   if (fill.kind == Fill::Kind::mask) return (column + turn) % line_length < limit ? 1.0F : 0.0F;
   // Partial sums of exponential gaps are spread as sorted uniform values are. Adding the column keeps them distinct.
-const int64_t gap_count = line_length < 256 ? line_length : 256;
-double before = 0;
-double total = 0;
-for (int64_t gap = 0; gap <= gap_count; ++gap) {
-  total -= logf(unit_interval(scramble(~key + 2 * line_start + gap)));
-  if (gap == column * gap_count / line_length) before = total;
-}
-const auto slack = static_cast<int64_t>(before / total * static_cast<double>(limit - line_length + 1));
-const int64_t pick = column + (slack < limit - line_length ? slack : limit - line_length);
+  const int64_t gap_count = line_length < 256 ? line_length : 256;
+  double before = 0;
+  double total = 0;
+  for (int64_t gap = 0; gap <= gap_count; ++gap) {
+    total -= logf(unit_interval(scramble(~key + 2 * line_start + gap)));
+    if (gap == column * gap_count / line_length) before = total;
+  }
+  const auto slack = static_cast<int64_t>(before / total * static_cast<double>(limit - line_length + 1));
+  const int64_t pick = column + (slack < limit - line_length ? slack : limit - line_length);
   return static_cast<float>(fill.low == 0 ? pick : (pick + turn) % limit);
 }
 

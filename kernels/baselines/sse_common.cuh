@@ -11,7 +11,7 @@ namespace warpgauge::baselines {
 template <class T>
 __global__ void route_kernel(int64_t threads, SseForward p) {
   const int64_t token = item_id() / kWarp;
-if (item_id() < threads) sse::Router<T, kSseMostPartitions / kWarp>(p, token).write(p, token);
+  if (item_id() < threads) sse::Router<T, kSseMostPartitions / kWarp>(p, token).write(p, token);
 }
 
 // One of q, k, v and g, or of their gradients, with what weights it.

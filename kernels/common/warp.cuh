@@ -1,5 +1,5 @@
 // Barriers between warps, and reductions over aligned groups of 1, 2, 4, 8, 16 or 32 lanes. The whole warp must take
-// part.
+// part. Any other count of lanes is rounded up.
 #pragma once
 
 namespace warpgauge {

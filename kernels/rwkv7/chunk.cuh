@@ -50,7 +50,8 @@ class Signal {
   __device__ void arrive() { cuda::ptx::mbarrier_arrive(&state_); }
   __device__ void wait(int round) {
 #if __CUDA_ARCH__ >= 900
-    while (!cuda::ptx::mbarrier_try_wait_parity(&state_, round & 1)) {}
+    while (!cuda::ptx::mbarrier_try_wait_parity(&state_, round & 1)) {
+    }
 #else
     while (!cuda::ptx::mbarrier_test_wait_parity(&state_, round & 1)) __nanosleep(20);
 #endif
@@ -326,7 +327,7 @@ __device__ void produce(const Rwkv7Inputs& in, const void* d_o, const Head& head
     safe = __all_sync(kAllLanes, safe);
     if (!safe) store_unscaled(in, chunk, slot);
     if (lane_id() == 0) slot.stepwise = !safe;
-ring.publish();
+    ring.publish();
   }
 }
 

@@ -66,13 +66,14 @@ struct PackedPart {
 template <int kSize>
 __device__ Square solve(const Fragment<kSize>& state, const Square& v, const Slot<kSize>& slot) {
   Square halves[2], u;  // Two chains of dependent products, each half as long.
-add_product_transposed(halves[0], v, slot.triangles.ak);
+  add_product_transposed(halves[0], v, slot.triangles.ak);
 #pragma unroll
-for (int part = 0; part < kSize / 16; ++part) {
- add_product_transposed(halves[1 - part % 2], Square::from([&](int i) { return state.pairs[4 * part + i]; }), slot.a, 16 * part);
-}
-const Square x = Square::from([&](int i) { return halves[0].pairs[i] + halves[1].pairs[i]; });
-add_product_transposed(u, x.rounded(), slot.triangles.inverse);
+  for (int part = 0; part < kSize / 16; ++part) {
+    add_product_transposed(halves[1 - part % 2], Square::from([&](int i) { return state.pairs[4 * part + i]; }), slot.a,
+                           16 * part);
+  }
+  const Square x = Square::from([&](int i) { return halves[0].pairs[i] + halves[1].pairs[i]; });
+  add_product_transposed(u, x.rounded(), slot.triangles.inverse);
   return u.rounded();
 }
 

@@ -24,10 +24,10 @@ using State = Fragment<kSize>;
 
 // What the value warps hand to the key warps. The slots follow it in shared memory.
 struct Exchange {
-  Tile<kSize> state[kTeam], dz[kTeam];  // (value, key)
-  Tile<kSize> u, dx;                    // (token, value)
+  Tile<kSize> state[kTeam], dz[kTeam];      // (value, key)
+  Tile<kSize> u, dx;                        // (token, value)
   Tile<16> d_triangles[4];                  // Of AB, AK, RB and RK.
-    float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
+  float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
 };
 
 __device__ int first_key() { return 16 * (warp_id() - kTeam); }
@@ -60,7 +60,6 @@ __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, c
   dz.store(exchange.dz[warp_id()]);
   u.store_transposed(exchange.u, first_value());
   dx.store_transposed(exchange.dx, first_value());
-  
 }
 
 // With respect to the scaled operands, for this warp's 16 key channels.
@@ -71,7 +70,9 @@ struct KeyGradients {
 
 // Each key warp also forms one triangle's gradient, from the operands that it has loaded anyway.
 __device__ KeyGradients through_states(const BackwardSlot& slot, const Exchange& exchange, Square& triangle) {
-  const auto either = [](bool first, const Square& one, const Square& other) { return Square::from([&](int i) { return first ? one.pairs[i] : other.pairs[i]; }); };
+  const auto either = [](bool first, const Square& one, const Square& other) {
+    return Square::from([&](int i) { return first ? one.pairs[i] : other.pairs[i]; });
+  };
   const int which = warp_id() - kTeam;
   KeyGradients d;
   float2 state_dots[2] = {};  // For channels lane_row() and lane_row() + 8.
@@ -79,7 +80,8 @@ __device__ KeyGradients through_states(const BackwardSlot& slot, const Exchange&
   for (int part = 0; part < kTeam; ++part) {
     const Square dx = Square::load(exchange.dx, 16 * part), d_o = Square::load(slot.d_o, 16 * part);
     const Square u = Square::load(exchange.u, 16 * part), v = Square::load(slot.v, 16 * part);
-    const Square state = Square::load_transposed(exchange.state[part], first_key()), dz = Square::load_transposed(exchange.dz[part], first_key());
+    const Square state = Square::load_transposed(exchange.state[part], first_key()),
+                 dz = Square::load_transposed(exchange.dz[part], first_key());
     add_product_transposed(triangle, either(which < 2, dx, d_o), either(which % 2 == 0, u, v));
     add_product_transposed(d.a, dx, state);
     add_product_transposed(d.r, d_o, state);
@@ -97,7 +99,8 @@ __device__ KeyGradients through_states(const BackwardSlot& slot, const Exchange&
     const float2 mine{__shfl_sync(kAllLanes, dot, 4 * lane_col()), __shfl_sync(kAllLanes, dot, 4 * lane_col() + 4)};
     if (lane_row() == 0) d.total_decay[half] = mine;
 #pragma unroll
-    for (int i = 2 * half; i < 2 * half + 2; ++i) d.total_decay[half] = d.total_decay[half] + b.pairs[i] * d.b.pairs[i] + k.pairs[i] * d.k.pairs[i];
+    for (int i = 2 * half; i < 2 * half + 2; ++i)
+      d.total_decay[half] = d.total_decay[half] + b.pairs[i] * d.b.pairs[i] + k.pairs[i] * d.k.pairs[i];
   }
   return d;
 }
@@ -163,7 +166,8 @@ struct Sources {
   }
 };
 
-__device__ void write_key_gradients(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot, const KeyGradients& d, const Sources& sources) {
+__device__ void write_key_gradients(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot,
+                                    const KeyGradients& d, const Sources& sources) {
   Square dr, dk, d_first, d_second;
 #pragma unroll
   for (int i = 0; i < Square::kPairs; ++i) {
@@ -174,13 +178,16 @@ __device__ void write_key_gradients(const Rwkv7Backward& p, const Chunk<kSize>& 
     const float2 da = token == 0 ? d.a.pairs[i] : d.a.pairs[i] * earlier_decay;
     const float2 db = d.b.pairs[i] * growth;
     const float2 first = unpack_pair<Bf16>(sources.first[i]), second = unpack_pair<Bf16>(sources.second[i]);
-    const float2 low = low_rank_gradient(is_gated(p.in), first.x, second.x, da.x, db.x), high = low_rank_gradient(is_gated(p.in), first.y, second.y, da.y, db.y);
+    const float2 low = low_rank_gradient(is_gated(p.in), first.x, second.x, da.x, db.x),
+                 high = low_rank_gradient(is_gated(p.in), first.y, second.y, da.y, db.y);
     dr.pairs[i] = d.r.pairs[i] * decay * p.in.scale;
     dk.pairs[i] = d.k.pairs[i] * growth;
     d_first.pairs[i] = {low.x, high.x};
     d_second.pairs[i] = {low.y, high.y};
   }
-  const auto write_to = [&](void* tensor, const Square& square) { write(square, chunk.in<Bf16>(tensor) + first_key(), chunk.pitch(), chunk.count); };
+  const auto write_to = [&](void* tensor, const Square& square) {
+    write(square, chunk.in<Bf16>(tensor) + first_key(), chunk.pitch(), chunk.count);
+  };
   const Square dw = decay_gradient(d, slot);
   write_to(p.dr, dr);
   write_to(p.dk, dk);
@@ -189,7 +196,8 @@ __device__ void write_key_gradients(const Rwkv7Backward& p, const Chunk<kSize>& 
   if (!p.in.fp32_w) return write_to(p.dw, dw);
 #pragma unroll
   for (int i = 0; i < Square::kPairs; ++i) {
-    if (Square::row(i) < chunk.count) *reinterpret_cast<float2*>(chunk.in<float>(p.dw) + Sources::offset(chunk, i)) = dw.pairs[i];
+    if (Square::row(i) < chunk.count)
+      *reinterpret_cast<float2*>(chunk.in<float>(p.dw) + Sources::offset(chunk, i)) = dw.pairs[i];
   }
 }
 
@@ -248,9 +256,11 @@ __device__ void consume_stepwise(const Rwkv7Backward& p, const Chunk<kSize>& chu
   }
 }
 
-__device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ring,
-                               const BackwardSlot* slots, Exchange& exchange) {
-  const auto checkpoint_at = [&](int index) { return static_cast<const PackedState*>(p.checkpoints.data) + head.checkpoint(index * kChunk, kChunk); };
+__device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ring, const BackwardSlot* slots,
+                               Exchange& exchange) {
+  const auto checkpoint_at = [&](int index) {
+    return static_cast<const PackedState*>(p.checkpoints.data) + head.checkpoint(index * kChunk, kChunk);
+  };
   PackedPart checkpoint;
   if (ring.running()) checkpoint.load(*checkpoint_at(ring.turns - 1));
   State gradient = load_state<kSize>(p.dfinal_state, head);
@@ -262,17 +272,20 @@ __device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ri
     if (slot.stepwise) {
       await_exchange(ring.turn());
       consume_stepwise(p, chunk, slot, checkpoint, gradient, exchange);
-      } else { step_values(p, chunk, slot, checkpoint.unpacked(), gradient, exchange, ring.turn()); }
+    } else {
+      step_values(p, chunk, slot, checkpoint.unpacked(), gradient, exchange, ring.turn());
+    }
     barrier_arrive<2 * kTeamThreads>(kExchangeFull);
-// Holding the next checkpoint in registers through a whole turn would make them spill.
-if (index > 0) checkpoint.load(*checkpoint_at(index - 1));
-if (index > 2 && 128 * threadIdx.x < sizeof(PackedState)) prefetch_line(reinterpret_cast<const char*>(checkpoint_at(index - 3)) + 128 * threadIdx.x);
+    // Holding the next checkpoint in registers through a whole turn would make them spill.
+    if (index > 0) checkpoint.load(*checkpoint_at(index - 1));
+    if (index > 2 && 128 * threadIdx.x < sizeof(PackedState))
+      prefetch_line(reinterpret_cast<const char*>(checkpoint_at(index - 3)) + 128 * threadIdx.x);
   }
   store_state(gradient, p.dinitial_state, head);
 }
 
-__device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring,
-                             const BackwardSlot* slots, Exchange& exchange) {
+__device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring, const BackwardSlot* slots,
+                             Exchange& exchange) {
   for (; ring.running(); ring.advance()) {
     const Chunk<kSize> chunk(head, ring.turns - 1 - ring.turn());
     const BackwardSlot& slot = slots[ring.slot];
@@ -285,11 +298,11 @@ __device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring
       release_exchange();
     } else {
       Square triangle;
-KeyGradients d = through_states(slot, exchange, triangle);
-release_exchange();
-triangle.store(exchange.d_triangles[warp_id() - kTeam]);
-barrier_wait<kTeamThreads>(kKeyWarps);
-add_through_triangles(d, slot, exchange);
+      KeyGradients d = through_states(slot, exchange, triangle);
+      release_exchange();
+      triangle.store(exchange.d_triangles[warp_id() - kTeam]);
+      barrier_wait<kTeamThreads>(kKeyWarps);
+      add_through_triangles(d, slot, exchange);
       write_key_gradients(p, chunk, slot, d, sources);
     }
     ring.release();

@@ -65,8 +65,10 @@ __global__ void __launch_bounds__(kSize == 64 ? 512 : 384)
     ring.await_full();
     if (slot.stepwise)
       consume_stepwise(p, chunk, slot, state);
-    else if (p.o == nullptr) consume<false>(p, chunk, slot, state);
-else consume<true>(p, chunk, slot, state);
+    else if (p.o == nullptr)
+      consume<false>(p, chunk, slot, state);
+    else
+      consume<true>(p, chunk, slot, state);
     ring.release();
   }
   store_state(state, p.final_state, head);

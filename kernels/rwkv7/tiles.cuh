@@ -135,7 +135,9 @@ __device__ inline void write_words(const uint32_t (&words)[Square::kPairs], Bf16
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? words[half] : words[half + 2], 1);
-    if (lane_row() + 8 * half < rows) *reinterpret_cast<uint2*>(to + 8 * half * pitch) = odd ? uint2{traded, words[half + 2]} : uint2{words[half], traded};
+    if (lane_row() + 8 * half < rows)
+      *reinterpret_cast<uint2*>(to + 8 * half * pitch) =
+          odd ? uint2{traded, words[half + 2]} : uint2{words[half], traded};
   }
 }
 

@@ -1,7 +1,8 @@
 // (tokens, width) -> (tokens, partitions, width) for q, k, v and g, weighted and masked by softmax(e).
 //
 // Almost all traffic is stores, which DRAM takes fastest in address order. So neighbouring warps write short,
-// neighbouring stretches of one output. Each warp routes its token for itself in registers while its input is in flight.
+// neighbouring stretches of one output. Each warp routes its token for itself in registers while its input is in
+// flight.
 #include "sse/shared.cuh"
 
 namespace warpgauge {
@@ -18,7 +19,22 @@ struct Tuning {
   int smem;
 };
 
-constexpr Tuning kTunings[] = {{"c1g2t0s0", 1, 2, false, 0}, {"c1g2t1s0", 1, 2, true, 0}, {"c1g2t0s28", 1, 2, false, 28}, {"c1g2t1s28", 1, 2, true, 28}, {"c1g4t0s0", 1, 4, false, 0}, {"c1g4t1s0", 1, 4, true, 0}, {"c1g4t0s28", 1, 4, false, 28}, {"c1g4t1s28", 1, 4, true, 28}, {"c1g16t0s0", 1, 16, false, 0}, {"c1g16t1s0", 1, 16, true, 0}, {"c1g16t0s28", 1, 16, false, 28}, {"c1g16t1s28", 1, 16, true, 28}, {"c2g1t0s0", 2, 1, false, 0}, {"c2g1t1s0", 2, 1, true, 0}, {"c2g1t0s28", 2, 1, false, 28}, {"c2g1t1s28", 2, 1, true, 28}, {"c2g2t0s0", 2, 2, false, 0}, {"c2g2t1s0", 2, 2, true, 0}, {"c2g2t0s28", 2, 2, false, 28}, {"c2g2t1s28", 2, 2, true, 28}, {"c2g4t0s0", 2, 4, false, 0}, {"c2g4t1s0", 2, 4, true, 0}, {"c2g4t0s28", 2, 4, false, 28}, {"c2g4t1s28", 2, 4, true, 28}, {"c2g16t0s0", 2, 16, false, 0}, {"c2g16t1s0", 2, 16, true, 0}, {"c2g16t0s28", 2, 16, false, 28}, {"c2g16t1s28", 2, 16, true, 28}, {"c4g1t0s0", 4, 1, false, 0}, {"c4g1t1s0", 4, 1, true, 0}, {"c4g1t0s28", 4, 1, false, 28}, {"c4g1t1s28", 4, 1, true, 28}, {"c4g2t0s0", 4, 2, false, 0}, {"c4g2t1s0", 4, 2, true, 0}, {"c4g2t0s28", 4, 2, false, 28}, {"c4g2t1s28", 4, 2, true, 28}, {"c4g4t0s0", 4, 4, false, 0}, {"c4g4t1s0", 4, 4, true, 0}, {"c4g4t0s28", 4, 4, false, 28}, {"c4g4t1s28", 4, 4, true, 28}, {"c4g16t0s0", 4, 16, false, 0}, {"c4g16t1s0", 4, 16, true, 0}, {"c4g16t0s28", 4, 16, false, 28}, {"c4g16t1s28", 4, 16, true, 28}};
+constexpr Tuning kTunings[] = {
+    {"c1g2t0s0", 1, 2, false, 0},     {"c1g2t1s0", 1, 2, true, 0},      {"c1g2t0s28", 1, 2, false, 28},
+    {"c1g2t1s28", 1, 2, true, 28},    {"c1g4t0s0", 1, 4, false, 0},     {"c1g4t1s0", 1, 4, true, 0},
+    {"c1g4t0s28", 1, 4, false, 28},   {"c1g4t1s28", 1, 4, true, 28},    {"c1g16t0s0", 1, 16, false, 0},
+    {"c1g16t1s0", 1, 16, true, 0},    {"c1g16t0s28", 1, 16, false, 28}, {"c1g16t1s28", 1, 16, true, 28},
+    {"c2g1t0s0", 2, 1, false, 0},     {"c2g1t1s0", 2, 1, true, 0},      {"c2g1t0s28", 2, 1, false, 28},
+    {"c2g1t1s28", 2, 1, true, 28},    {"c2g2t0s0", 2, 2, false, 0},     {"c2g2t1s0", 2, 2, true, 0},
+    {"c2g2t0s28", 2, 2, false, 28},   {"c2g2t1s28", 2, 2, true, 28},    {"c2g4t0s0", 2, 4, false, 0},
+    {"c2g4t1s0", 2, 4, true, 0},      {"c2g4t0s28", 2, 4, false, 28},   {"c2g4t1s28", 2, 4, true, 28},
+    {"c2g16t0s0", 2, 16, false, 0},   {"c2g16t1s0", 2, 16, true, 0},    {"c2g16t0s28", 2, 16, false, 28},
+    {"c2g16t1s28", 2, 16, true, 28},  {"c4g1t0s0", 4, 1, false, 0},     {"c4g1t1s0", 4, 1, true, 0},
+    {"c4g1t0s28", 4, 1, false, 28},   {"c4g1t1s28", 4, 1, true, 28},    {"c4g2t0s0", 4, 2, false, 0},
+    {"c4g2t1s0", 4, 2, true, 0},      {"c4g2t0s28", 4, 2, false, 28},   {"c4g2t1s28", 4, 2, true, 28},
+    {"c4g4t0s0", 4, 4, false, 0},     {"c4g4t1s0", 4, 4, true, 0},      {"c4g4t0s28", 4, 4, false, 28},
+    {"c4g4t1s28", 4, 4, true, 28},    {"c4g16t0s0", 4, 16, false, 0},   {"c4g16t1s0", 4, 16, true, 0},
+    {"c4g16t0s28", 4, 16, false, 28}, {"c4g16t1s28", 4, 16, true, 28}};
 
 enum Tensor { kQ, kK, kV, kG, kTensors };
 
@@ -31,7 +47,8 @@ struct Split {
 };
 
 template <class T, class Chunk, int kChunks, int kPerLane>
-__global__ void __launch_bounds__(kWarps * kWarp) forward_kernel(const __grid_constant__ SseForward p, const Split split) {
+__global__ void __launch_bounds__(kWarps* kWarp)
+    forward_kernel(const __grid_constant__ SseForward p, const Split split) {
   const unsigned warp = blockIdx.x * kWarps + warp_id();
   const unsigned stretch = warp % (split.pieces * split.groups);
   const unsigned rest = warp / (split.pieces * split.groups);
@@ -41,7 +58,9 @@ __global__ void __launch_bounds__(kWarps * kWarp) forward_kernel(const __grid_co
   const unsigned group = stretch / split.pieces;
   const int64_t width = tensor == kV ? value_width(p.shape) : key_width(p.shape);
   const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kWarp + lane_id()) * Chunk::kSize;
-  const auto of_tensor = [&](auto* q, auto* k, auto* v, auto* g) { return tensor < kV ? (tensor == kQ ? q : k) : (tensor == kV ? v : g); };
+  const auto of_tensor = [&](auto* q, auto* k, auto* v, auto* g) {
+    return tensor < kV ? (tensor == kQ ? q : k) : (tensor == kV ? v : g);
+  };
   const T* from = static_cast<const T*>(of_tensor(p.q, p.k, p.v, p.g)) + token * width + col;
   const auto for_each_chunk = [&](auto visit) {
 #pragma unroll
@@ -56,7 +75,8 @@ __global__ void __launch_bounds__(kWarps * kWarp) forward_kernel(const __grid_co
   if (stretch == 0 && tensor == kQ) router.write(p, token);
 
   const int first = group * split.group_size;
-  T* to = static_cast<T*>(of_tensor(p.q_out, p.k_out, p.v_out, p.g_out)) + (token * p.shape.partitions + first) * width + col;
+  T* to = static_cast<T*>(of_tensor(p.q_out, p.k_out, p.v_out, p.g_out)) +
+          (token * p.shape.partitions + first) * width + col;
 #pragma unroll 1
   for (int n = first; n < min(first + split.group_size, p.shape.partitions); ++n, to += width) {
     const auto [probability, rank] = router.place_of(n);
@@ -64,7 +84,8 @@ __global__ void __launch_bounds__(kWarps * kWarp) forward_kernel(const __grid_co
       for_each_chunk([&](int, int offset) { Chunk{}.store(to + offset); });
     } else {
       const float weight = tensor < kV ? probability : 1;
-      for_each_chunk([&](int i, int offset) { Chunk::from([&](int j) { return chunks[i][j] * weight; }).store(to + offset); });
+      for_each_chunk(
+          [&](int i, int offset) { Chunk::from([&](int j) { return chunks[i][j] * weight; }).store(to + offset); });
     }
   }
 }
@@ -74,10 +95,16 @@ Status launch_split(const SseForward& p, const Tuning& tuning, int64_t row_chunk
   const int64_t pieces = ceil_div(row_chunks, kChunks * kWarp);
   const int64_t groups = ceil_div(p.shape.partitions, tuning.partitions);
   static_assert(kWarps == kTensors, "the grid below has no spare warps");
-  const Grid grid{.blocks = p.shape.tokens * pieces * groups, .threads = kWarps * kWarp, .shared_bytes = tuning.smem << 10, .early_start = true};
+  const Grid grid{.blocks = p.shape.tokens * pieces * groups,
+                  .threads = kWarps * kWarp,
+                  .shared_bytes = tuning.smem << 10,
+                  .early_start = true};
   if (grid.blocks > UINT32_MAX / kWarps) return unsupported("the case needs more than 2^32 warps");
-  const auto kernel = p.shape.partitions <= kWarp ? forward_kernel<T, Chunk, kChunks, 1> : forward_kernel<T, Chunk, kChunks, kSseMostPartitions / kWarp>;
-  return launch(tuning.name, kernel, grid, stream, p, Split{static_cast<unsigned>(pieces), static_cast<unsigned>(groups), static_cast<int>(ceil_div(p.shape.partitions, groups)), tuning.by_tensor});
+  const auto kernel = p.shape.partitions <= kWarp ? forward_kernel<T, Chunk, kChunks, 1>
+                                                  : forward_kernel<T, Chunk, kChunks, kSseMostPartitions / kWarp>;
+  return launch(tuning.name, kernel, grid, stream, p,
+                Split{static_cast<unsigned>(pieces), static_cast<unsigned>(groups),
+                      static_cast<int>(ceil_div(p.shape.partitions, groups)), tuning.by_tensor});
 }
 
 }  // namespace
@@ -97,7 +124,8 @@ Status sse_forward(const SseForward& p, Stream stream) {
   if (tuning == nullptr) return unknown_variant();
   return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
     if (tuning->chunks == 1) return sse::launch_split<T, Chunk, 1>(p, *tuning, chunks, stream);
-    return tuning->chunks == 2 ? sse::launch_split<T, Chunk, 2>(p, *tuning, chunks, stream) : sse::launch_split<T, Chunk, 4>(p, *tuning, chunks, stream);
+    return tuning->chunks == 2 ? sse::launch_split<T, Chunk, 2>(p, *tuning, chunks, stream)
+                               : sse::launch_split<T, Chunk, 4>(p, *tuning, chunks, stream);
   });
 }
 

@@ -63,11 +63,15 @@ class Router {
   __device__ Router(const SseForward& p, int64_t token) : count_(p.shape.partitions) {
     float maximum = -INFINITY;
     float sum = 0;
-    for_each([&](int i, int n) { maximum = fmaxf(maximum, probabilities_[i] = load_router<T>(p.shape, p.e, token * count_ + n)); });
+    for_each([&](int i, int n) {
+      maximum = fmaxf(maximum, probabilities_[i] = load_router<T>(p.shape, p.e, token * count_ + n));
+    });
     maximum = lanes_max(maximum, count_);
     for_each([&](int i, int) { sum += probabilities_[i] = expf(probabilities_[i] - maximum); });
     sum = lanes_sum(sum, count_);
-    for_each([&](int i, int) { probabilities_[i] = p.shape.fp32_router ? probabilities_[i] / sum : float(T(probabilities_[i] / sum)); });
+    for_each([&](int i, int) {
+      probabilities_[i] = p.shape.fp32_router ? probabilities_[i] / sum : float(T(probabilities_[i] / sum));
+    });
   }
 
   __device__ Place place_of(int partition) const {
@@ -75,7 +79,9 @@ class Router {
     for_each([&](int i, int n) { theirs = n == partition ? probabilities_[i] : theirs; });
     theirs = __shfl_sync(kAllLanes, theirs, partition % kWarp);
     int above = 0;
-    for_each([&](int i, int n) { above += Ranking<float>::key(probabilities_[i], n) > Ranking<float>::key(theirs, partition); });
+    for_each([&](int i, int n) {
+      above += Ranking<float>::key(probabilities_[i], n) > Ranking<float>::key(theirs, partition);
+    });
     return {theirs, __reduce_add_sync(kAllLanes, above)};
   }
 

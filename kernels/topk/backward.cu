@@ -16,7 +16,8 @@ struct Tuning {
   int threads;
 };
 
-constexpr Tuning kTunings[] = {{"tile2", 2 << 10, 128}, {"tile4", 4 << 10, 128}, {"tile8", 8 << 10, 128}, {"tile16", 16 << 10, 256}};
+constexpr Tuning kTunings[] = {
+    {"tile2", 2 << 10, 128}, {"tile4", 4 << 10, 128}, {"tile8", 8 << 10, 128}, {"tile16", 16 << 10, 256}};
 
 struct Entry {
   int col = -1;

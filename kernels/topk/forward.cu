@@ -20,8 +20,16 @@ struct Tuning {
 // Entry i has 2^i lanes per row, as has entry kFirstStaged + i.
 constexpr int kFirstStaged = 6;
 constexpr Tuning kTunings[] = {
-    {"lanes1", 0, 128}, {"lanes2", 1, 128}, {"lanes4", 2, 128}, {"lanes8", 3, 128}, {"lanes16", 4, 128}, {"lanes32", 5, 256},
-    {"staged1", 0, 128, true}, {"staged2", 1, 128, true}, {"staged4", 2, 128, true}, {"staged8", 3, 128, true},
+    {"lanes1", 0, 128},
+    {"lanes2", 1, 128},
+    {"lanes4", 2, 128},
+    {"lanes8", 3, 128},
+    {"lanes16", 4, 128},
+    {"lanes32", 5, 256},
+    {"staged1", 0, 128, true},
+    {"staged2", 1, 128, true},
+    {"staged4", 2, 128, true},
+    {"staged8", 3, 128, true},
     {"radix", 5, kWarp << kRadixRowShift, false, true},
 };
 
@@ -40,7 +48,9 @@ const Tuning& preferred_tuning(const TopkForward& args, int slots) {
   // Staged rows are limited by shared memory, and rows read in place need several lanes to fill a sector.
   int shift = (row_bytes > 128) + (row_bytes > (slots <= 8 && args.dtype != DType::fp32 ? 512 : 1024));
   if (!staged) shift = (row_bytes > 64) + (row_bytes > 320) + (row_bytes > 1024) + (row_bytes > 4096);
-  while (shift < 5 && args.rows << shift < full_chip && (1 << shift < std::min(groups, slots) || groups >> shift > slots)) ++shift;
+  while (shift < 5 && args.rows << shift < full_chip &&
+         (1 << shift < std::min(groups, slots) || groups >> shift > slots))
+    ++shift;
   return kTunings[shift + (staged && shift <= 3 ? kFirstStaged : 0)];
 }
 
@@ -71,8 +81,8 @@ Status run(const TopkForward& args, const TopkPeers& peers, Stream stream) {
   p.lane_shift = tuning->lane_shift;
   const int rows_per_block = tuning->threads >> tuning->lane_shift;
   const int words = ceil_div(args.cols, 32);
-p.bits_in_registers = !tuning->radix && 1 << p.lane_shift <= slots && words * slots <= 32 << p.lane_shift;
-if (tuning->staged) {
+  p.bits_in_registers = !tuning->radix && 1 << p.lane_shift <= slots && words * slots <= 32 << p.lane_shift;
+  if (tuning->staged) {
     if (!can_stage(p.args))
       return unsupported("staging takes dense, aligned rows of at most 2 KB, in groups of 8 columns");
     const int vectors = args.cols * size_of(args.dtype) / 16;

@@ -169,7 +169,7 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   const int64_t row = (int64_t{blockIdx.x} << row_shift) + local_row;
   const BitTile bits(args.cols, row_shift);
   if (!p.bits_in_registers) bits.clear();
-await_previous_kernel();
+  await_previous_kernel();
   const bool valid = row < count_valid(args.n_rows, args.rows);
   // Padding rows and rows past the end take part in the shuffles, on whatever data.
   const T* x = static_cast<const T*>(args.x) + (valid ? row : 0) * args.x_stride;
@@ -218,17 +218,19 @@ await_previous_kernel();
   }
   if (!p.bits_in_registers) {
 #pragma unroll 1
-  for (int i = lane; i < args.k && valid; i += lanes) bits.mark(local_row, Rank::index(Rank::swap_halves(best.at(i))));
-  return bits.write(p);
-}
+    for (int i = lane; i < args.k && valid; i += lanes)
+      bits.mark(local_row, Rank::index(Rank::swap_halves(best.at(i))));
+    return bits.write(p);
+  }
 #pragma unroll 1
-for (int word = lane; 32 * word < args.cols && row < args.rows; word += lanes) {
-  uint32_t marks = 0;
+  for (int word = lane; 32 * word < args.cols && row < args.rows; word += lanes) {
+    uint32_t marks = 0;
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) marks |= i < args.k ? __funnelshift_lc(0, 1, indices.of[i] - 32 * word) : 0;
+    for (int i = 0; i < kSlots; ++i) marks |= i < args.k ? __funnelshift_lc(0, 1, indices.of[i] - 32 * word) : 0;
 #pragma unroll 1
-  for (int to = 0; to < p.destination_count; ++to) p.destinations[to].bitmatrix[word * p.bitmatrix_stride + row] = marks;
-}
+    for (int to = 0; to < p.destination_count; ++to)
+      p.destinations[to].bitmatrix[word * p.bitmatrix_stride + row] = marks;
+  }
 }
 
 template <class T>

@@ -101,7 +101,7 @@ template <class T>
 __global__ void __launch_bounds__(kWarp << kRadixRowShift) radix_kernel(const __grid_constant__ Selection p) {
   const BitTile bits(p.args.cols, kRadixRowShift);
   bits.clear();
-await_previous_kernel();
+  await_previous_kernel();
   const int64_t row = (int64_t{blockIdx.x} << kRadixRowShift) + warp_id();
   if (row < p.args.rows) select_row<T>(p, bits, row);
   bits.write(p);

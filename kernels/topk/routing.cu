@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cub/block/block_scan.cuh>
 
-
 #include "topk/shared.cuh"
 
 namespace warpgauge {
@@ -22,7 +21,7 @@ constexpr int kSegment = kThreads * kPerThread;
 struct Sort {
   TopkRouting args;
   int32_t* counts;  // (segments, cols)
-int32_t* window_sums;
+  int32_t* window_sums;
   int segments;
 };
 
@@ -63,14 +62,15 @@ __global__ void __launch_bounds__(kThreads) count_kernel(const Sort p) {
   __syncthreads();
   await_previous_kernel();
   if (blockIdx.x == 0 && threadIdx.x < kMostWindows) p.window_sums[threadIdx.x] = 0;
-const Part part(p); part.count_into(counts);
+  const Part part(p);
+  part.count_into(counts);
   __syncthreads();
   for (int col = threadIdx.x; col < part.width; col += kThreads)
     p.counts[int64_t{part.segment} * p.args.cols + part.first_col + col] = counts[col];
 }
 
 // A lane per column, and a run of segments for each warp.
-__global__ void __launch_bounds__(kWarp * kWarp) scan_kernel(const Sort p) {
+__global__ void __launch_bounds__(kWarp* kWarp) scan_kernel(const Sort p) {
   __shared__ int run_sums[kWarp][kWarp];
   const int col = blockIdx.x * kWarp + lane_id();
   const int warps = blockDim.x / kWarp;
@@ -119,7 +119,7 @@ __device__ void match_columns(const Part& part, unsigned (&same)[kPerThread]) {
 __global__ void __launch_bounds__(kThreads) place_kernel(const Sort p) {
   using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
-  
+
   __shared__ int next[kWarps][kWindow];  // Each warp's next free place in each column.
   await_previous_kernel();
   const Part part(p);
@@ -172,7 +172,9 @@ __global__ void __launch_bounds__(kThreads) place_kernel(const Sort p) {
 }  // namespace topk
 
 size_t topk_routing_workspace(const TopkRouting& args) {
-  return args.count < 0 || args.cols < 0 ? 0 : sizeof(int32_t) * (topk::kMostWindows + args.cols * ceil_div(args.count, topk::kSegment));
+  return args.count < 0 || args.cols < 0
+             ? 0
+             : sizeof(int32_t) * (topk::kMostWindows + args.cols * ceil_div(args.count, topk::kSegment));
 }
 
 Status topk_routing(const TopkRouting& args, Workspace workspace, Stream stream) {
@@ -184,9 +186,11 @@ Status topk_routing(const TopkRouting& args, Workspace workspace, Stream stream)
     return invalid("a tensor is null");
   Status status = check_workspace(workspace, topk_routing_workspace(args));
   auto* scratch = static_cast<int32_t*>(workspace.data);
-const Sort p{args, scratch + kMostWindows, scratch, static_cast<int>(ceil_div(args.count, kSegment))};
+  const Sort p{args, scratch + kMostWindows, scratch, static_cast<int>(ceil_div(args.count, kSegment))};
   const Grid parts{.blocks = p.segments * ceil_div(args.cols, kWindow), .threads = kThreads, .early_start = true};
-  const Grid columns{.blocks = ceil_div(args.cols, kWarp), .threads = kWarp * std::clamp(p.segments / 8, 1, kWarp), .early_start = true};
+  const Grid columns{.blocks = ceil_div(args.cols, kWarp),
+                     .threads = kWarp * std::clamp(p.segments / 8, 1, kWarp),
+                     .early_start = true};
   if (status.ok()) status = launch("counting_sort", count_kernel, parts, stream, p);
   if (status.ok()) status = launch("counting_sort", scan_kernel, columns, stream, p);
   return status.ok() ? launch("counting_sort", place_kernel, parts, stream, p) : status;

@@ -27,11 +27,11 @@ struct Selection {
   TopkOutputs destinations[kTopkMostRanks];  // Each already points at this rank's first row.
   int destination_count;
   int64_t bitmatrix_stride;
-  int lane_shift;      // A row has 2^lane_shift lanes.
-  int staged_pitch;    // Bytes between rows copied to shared memory, or 0 to read them in place.
-  int row_reciprocal;  // 2^20 / vectors per row, rounded up.
+  int lane_shift;          // A row has 2^lane_shift lanes.
+  int staged_pitch;        // Bytes between rows copied to shared memory, or 0 to read them in place.
+  int row_reciprocal;      // 2^20 / vectors per row, rounded up.
   bool bits_in_registers;  // A row has so few words that each is quicker to compute than to share.
-bool packed;         // A row's results may be stored as whole vectors.
+  bool packed;             // A row's results may be stored as whole vectors.
 };
 
 // A block's part of the bitmatrix, gathered in shared memory so that it leaves as runs of consecutive rows.
@@ -39,7 +39,7 @@ class BitTile {
  public:
   __device__ BitTile(int cols, int row_shift) : row_shift_(row_shift), count_((cols + 31) / 32 << row_shift) {}
 
-__device__ void clear() const {
+  __device__ void clear() const {
 #pragma unroll 1
     for (int at = threadIdx.x; at < count_; at += blockDim.x) dynamic_shared<uint32_t>()[at] = 0;
     __syncthreads();

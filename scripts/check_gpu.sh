@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Repeats every check that needs a GPU, and writes results/NAME.csv and results/NAME-validate.csv.
+# Usage: check_gpu.sh [FIXTURE_FOLDER...]   Folders are validated beside data/.
+#   STAGES           any of: build validate ptx memcheck racecheck bench (default: all)
+#   RESULTS          the reports' path without .csv (default: results/h100)
+#   WARPGAUGE_BUILD  the build folder (default: build)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=${WARPGAUGE_BUILD:-build}
+results=${RESULTS:-results/h100}
+fixtures=(data "$@")
+program=$build/warpgauge
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+stage_build() { WARPGAUGE_TARGET=all scripts/build.sh; }
+
+stage_validate() {
+  record() { "$program" validate "$@" --require-gpu --csv "$scratch/validate.csv" --merge; }
+  record "${fixtures[@]}"
+  record --sweep
+  # Above 2^32 elements, outputs above 2^31, and more than 65,535 sequence-heads.
+  record --op softmax --rows 85461 --cols 50257 --impl tuned
+  record --op topk_fwd,topk_bwd --rows 16777217 --cols 256 --k 8 --impl tuned
+  record --op sse --batch 4 --tokens 70000 --heads 16 --head-dim 128 --impl tuned
+  record --op rwkv7_fwd,rwkv7_bwd --batch 2048 --tokens 1,20 --heads 32 --impl tuned
+  record --op topk_fwd --rows 1001 --ranks 1,2,8 --impl tuned
+  record --op topk_fwd --rows 1001 --ranks 1 --transport nccl --impl tuned
+  mv "$scratch/validate.csv" "$results-validate.csv"
+}
+
+# Code for sm_80 has no clusters and no early starts, whatever GPU it runs on.
+stage_ptx() {
+  cmake -S . -B "$build-ptx" -DCMAKE_CUDA_ARCHITECTURES=80-virtual -DWARPGAUGE_TESTS=OFF >/dev/null
+  cmake --build "$build-ptx" --parallel "$(nproc)" >/dev/null
+  "$build-ptx/warpgauge" validate "${fixtures[@]}" --impl tuned --timeout 300
+  "$build-ptx/warpgauge" validate --sweep --impl tuned --once --timeout 300
+}
+
+sanitized() {
+  local tool=$1 status=0
+  shift
+  compute-sanitizer --tool "$tool" --target-processes all --error-exitcode 1 --kernel-name-exclude kns=harness \
+    "$program" validate "$@" --once --no-guards --timeout 300 >"$scratch/log" 2>&1 || status=$?
+  grep -E '^=====|^FAIL|^error| passed, ' "$scratch/log" | sed -n 1,40p
+  ((status == 0)) && grep -qE 'SUMMARY: 0 (errors|hazards)' "$scratch/log"
+}
+
+stage_memcheck() {
+  # The kernels run in a worker process, so first make sure that the sanitizer sees a planted fault there.
+  sanitized memcheck --op softmax_fwd --rows 3 --cols 5 --dtype fp32 --plugin "$build/tests/libgpu_faults.so" \
+    --impl past_end >"$scratch/planted" || true
+  grep -q 'Invalid __global__ write' "$scratch/planted" || { echo "error: a planted fault went unseen" >&2; return 1; }
+  sanitized memcheck "${fixtures[@]}" --impl tuned,recurrent,naive,cub
+  sanitized memcheck --sweep --impl tuned
+}
+
+stage_racecheck() {
+  sanitized racecheck data --impl tuned,recurrent
+  sanitized racecheck --op softmax --rows 2 --cols 8192,262144,4000001 --impl tuned
+  sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
+  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
+  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 70 --heads 1 --head-dim 128 --impl tuned
+}
+
+stage_bench() {
+  for family in softmax topk sse rwkv7; do
+    local start=$SECONDS
+    "$program" bench "$family" --require-gpu --csv "$scratch/bench.csv" --merge
+    echo "$family took $((SECONDS - start)) s"
+  done
+  mv "$scratch/bench.csv" "$results.csv"
+}
+
+for stage in ${STAGES:-build validate ptx memcheck racecheck bench}; do
+  echo "== $stage"
+  "stage_$stage"
+done
+echo "All GPU checks passed."
