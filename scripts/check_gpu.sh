@@ -60,6 +60,7 @@ stage_racecheck() {
   sanitized racecheck --op softmax --rows 2 --cols 8192,262144,4000001 --impl tuned
   sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
+  sanitized racecheck --op rwkv7_bwd --tokens 90 --heads 67 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 70 --heads 1 --head-dim 128 --impl tuned
 }
 

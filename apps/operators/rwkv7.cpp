@@ -147,6 +147,8 @@ std::vector<Point> sweep(Random& random, bool backward) {
   }
   points.push_back(shape(1, 40, 2, 64, {{"offset", 1}}));
   for (const int64_t head_dim : {64, 128}) points.push_back(shape(3, 9, 50, head_dim, {}, Element::fp16));
+  // With more heads than multiprocessors, the chunked kernels divide their work differently.
+  for (const int64_t values : {kTrained, kMinusInfDecay}) points.push_back(shape(2, 150, 70, 64, {{"values", values}}));
   for (Point& point : points) vary(random, point, backward);
 
   points.push_back(shape(2100, 1, 32, 8));

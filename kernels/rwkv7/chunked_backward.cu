@@ -7,6 +7,7 @@
 //
 // The first two lines split by value column, like the forward pass, and run on four value warps. The last two sum over
 // values, so four key warps follow one chunk behind and split them by key channel. Each chunk's S is a checkpoint.
+// With few heads, two blocks share a head: both carry dS through every chunk, and they take turns at all the rest.
 #include <algorithm>
 
 #include "rwkv7/chunk_state.cuh"
@@ -30,32 +31,67 @@ struct Exchange {
   float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
 };
 
+// The turns at which this block writes gradients.
+struct Duty {
+  int first;
+  int step;
+
+  __device__ bool covers(int turn) const { return (turn & (step - 1)) == first; }
+};
+
 __device__ int first_key() { return 16 * (warp_id() - kTeam); }
 __device__ void sync_value_warps() { barrier_wait<kTeamThreads>(kValueWarps); }
-__device__ void await_exchange(int turn) {
-  if (turn > 0) barrier_wait<2 * kTeamThreads>(kExchangeFree);
+__device__ void await_exchange(bool in_use) {
+  if (in_use) barrier_wait<2 * kTeamThreads>(kExchangeFree);
+}
+
+// Takes the state's gradient back through a chunk. Leaves the rounded dZ in `dz`, and returns dX.
+__device__ Square carry_gradient(const BackwardSlot& slot, const Square& d_o, State& gradient, State& dz) {
+  gradient.scale_columns(slot.total_decay);
+  dz = gradient.rounded();
+  Square du, dx;
+  add_product(du, d_o, slot.triangles.rb);
+  add_product_transposed(du, dz, slot.b);
+  add_product(gradient, d_o, slot.r);
+  add_product(dx, du.rounded(), slot.triangles.inverse);
+  dx = dx.rounded();
+  add_product(gradient, dx, slot.a);
+  return dx;
+}
+
+__device__ void carry_gradient_only(const BackwardSlot& slot, int count, State& gradient) {
+  if (!slot.stepwise) {
+    State dz;
+    carry_gradient(slot, transposed_block(slot.d_o, first_value()), gradient, dz);
+    return;
+  }
+#pragma unroll 1
+  for (int token = count - 1; token >= 0; --token) {
+    const Values d_o = values_at(slot.d_o, token);
+    gradient =
+        State::from([&](int i) { return gradient.pairs[i] + slot.r.pair(token, State::col(i)) * d_o.of[i % 2]; });
+    const Values dsa = project(gradient, slot.b, token);
+    gradient = State::from([&](int i) {
+      return gradient.pairs[i] * slot.step_decay.pair(token, State::col(i)) +
+             slot.a.pair(token, State::col(i)) * dsa.of[i % 2];
+    });
+  }
 }
 
 __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot,
-                            const State& state, State& gradient, Exchange& exchange, int turn) {
-  const Triangles& triangles = slot.triangles;
+                            const PackedPart& checkpoint, State& gradient, Exchange& exchange, bool exchange_in_use) {
   const Square d_o = transposed_block(slot.d_o, first_value());
-  gradient.scale_columns(slot.total_decay);
-  const State dz = gradient.rounded();
-  Square du, dx, dv;
-  add_product(du, d_o, triangles.rb);
-  add_product_transposed(du, dz, slot.b);
-  const Square u = solve<kSize>(state, transposed_block(slot.v, first_value()), slot);
-  add_product(dx, du.rounded(), triangles.inverse);
-  dx = dx.rounded();
+  State dz;
+  const Square dx = carry_gradient(slot, d_o, gradient, dz);
+  Square dv;
   add_product_transposed(dv, dz, slot.k);
-  add_product(dv, d_o, triangles.rk);
-  add_product(dv, dx, triangles.ak);
-  add_product(gradient, d_o, slot.r);
-  add_product(gradient, dx, slot.a);
+  add_product(dv, d_o, slot.triangles.rk);
+  add_product(dv, dx, slot.triangles.ak);
+  const State state = checkpoint.unpacked();
+  const Square u = solve<kSize>(state, transposed_block(slot.v, first_value()), slot);
   write_transposed(dv, chunk.in<Bf16>(p.dv) + first_value(), chunk.pitch(), chunk.count);
 
-  await_exchange(turn);
+  await_exchange(exchange_in_use);
   state.store(exchange.state[warp_id()]);
   dz.store(exchange.dz[warp_id()]);
   u.store_transposed(exchange.u, first_value());
@@ -256,42 +292,47 @@ __device__ void consume_stepwise(const Rwkv7Backward& p, const Chunk<kSize>& chu
   }
 }
 
-__device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ring, const BackwardSlot* slots,
-                               Exchange& exchange) {
+__device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ring, Duty duty,
+                               const BackwardSlot* slots, Exchange& exchange) {
   const auto checkpoint_at = [&](int index) {
     return static_cast<const PackedState*>(p.checkpoints.data) + head.checkpoint(index * kChunk, kChunk);
   };
-  PackedPart checkpoint;
-  if (ring.running()) checkpoint.load(*checkpoint_at(ring.turns - 1));
   State gradient = load_state<kSize>(p.dfinal_state, head);
   for (; ring.running(); ring.advance()) {
     const int index = ring.turns - 1 - ring.turn();
     const Chunk<kSize> chunk(head, index);
     const BackwardSlot& slot = slots[ring.slot];
+    if (!duty.covers(ring.turn())) {
+      ring.await_full();
+      carry_gradient_only(slot, chunk.count, gradient);
+      ring.release();
+      continue;
+    }
+    PackedPart checkpoint;
+    checkpoint.load(*checkpoint_at(index));
+    if (index >= 2 && 128 * threadIdx.x < sizeof(PackedState))
+      prefetch_line(reinterpret_cast<const char*>(checkpoint_at(index - 2)) + 128 * threadIdx.x);
     ring.await_full();
     if (slot.stepwise) {
-      await_exchange(ring.turn());
+      await_exchange(ring.turn() > duty.first);
       consume_stepwise(p, chunk, slot, checkpoint, gradient, exchange);
     } else {
-      step_values(p, chunk, slot, checkpoint.unpacked(), gradient, exchange, ring.turn());
+      step_values(p, chunk, slot, checkpoint, gradient, exchange, ring.turn() > duty.first);
     }
     barrier_arrive<2 * kTeamThreads>(kExchangeFull);
-    // Holding the next checkpoint in registers through a whole turn would make them spill.
-    if (index > 0) checkpoint.load(*checkpoint_at(index - 1));
-    if (index > 2 && 128 * threadIdx.x < sizeof(PackedState))
-      prefetch_line(reinterpret_cast<const char*>(checkpoint_at(index - 3)) + 128 * threadIdx.x);
   }
-  store_state(gradient, p.dinitial_state, head);
+  if (duty.first == 0) store_state(gradient, p.dinitial_state, head);
 }
 
-__device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring, const BackwardSlot* slots,
+__device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring, Duty duty, const BackwardSlot* slots,
                              Exchange& exchange) {
   for (; ring.running(); ring.advance()) {
+    if (!duty.covers(ring.turn())) continue;
     const Chunk<kSize> chunk(head, ring.turns - 1 - ring.turn());
     const BackwardSlot& slot = slots[ring.slot];
     const Sources sources(p.in, chunk);
     const auto release_exchange = [&] {
-      if (ring.turn() + 1 < ring.turns) barrier_arrive<2 * kTeamThreads>(kExchangeFree);
+      if (ring.turn() + duty.step < ring.turns) barrier_arrive<2 * kTeamThreads>(kExchangeFree);
     };
     barrier_wait<2 * kTeamThreads>(kExchangeFull);
     if (slot.stepwise) {
@@ -311,16 +352,17 @@ __device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring
 
 template <class W>
 __global__ void __launch_bounds__(2 * kTeamThreads + kMostSlots * kWarp)
-    backward_kernel(const __grid_constant__ Rwkv7Backward p, int slot_count) {
+    backward_kernel(const __grid_constant__ Rwkv7Backward p, int slot_count, int blocks_per_head) {
   Exchange* exchange = dynamic_shared<Exchange>();
   BackwardSlot* slots = reinterpret_cast<BackwardSlot*>(exchange + 1);
-  const Head head(p.in, blockIdx.x);
+  const Head head(p.in, blockIdx.x / blocks_per_head);
+  const Duty duty{static_cast<int>(blockIdx.x % blocks_per_head), blocks_per_head};
   const Ring ring = Ring::open(slot_count, head, kTeamThreads);
   const int warp = uniform_warp_id();
   if (warp < kTeam)
-    run_value_warp(p, head, ring, slots, *exchange);
+    run_value_warp(p, head, ring, duty, slots, *exchange);
   else if (warp < 2 * kTeam)
-    run_key_warp(p, head, ring, slots, *exchange);
+    run_key_warp(p, head, ring, duty, slots, *exchange);
   else
     produce<W, kSize>(p.in, p.d_o, head, ring, warp - 2 * kTeam, slots);
 }
@@ -332,9 +374,12 @@ size_t chunked_backward_shared_bytes() { return sizeof(Exchange) + kFewestSlots 
 Status launch_chunked(const Rwkv7Backward& args, Stream stream) {
   const int slots =
       std::min<int>(kMostSlots, (current_device().shared_bytes - 1024 - sizeof(Exchange)) / sizeof(BackwardSlot));
-  const Grid grid{args.in.sequences * args.in.heads, 2 * kTeamThreads + slots * kWarp,
+  const int64_t heads = args.in.sequences * args.in.heads;
+  const int blocks_per_head = 2 * heads <= current_device().multiprocessors ? 2 : 1;
+  const Grid grid{heads * blocks_per_head, 2 * kTeamThreads + slots * kWarp,
                   static_cast<int64_t>(sizeof(Exchange) + slots * sizeof(BackwardSlot))};
-  return launch("chunked", args.in.fp32_w ? backward_kernel<float> : backward_kernel<Bf16>, grid, stream, args, slots);
+  return launch("chunked", args.in.fp32_w ? backward_kernel<float> : backward_kernel<Bf16>, grid, stream, args, slots,
+                blocks_per_head);
 }
 
 }  // namespace warpgauge::rwkv7

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs the linters. clang-tidy reads the compile commands in $WARPGAUGE_BUILD (default: build), and leaves CUDA files
+# to nvcc, whose warnings -DWARPGAUGE_WERROR=ON makes errors.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=${WARPGAUGE_BUILD:-build}
+
+git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+ruff check --quiet
+ruff format --check --quiet
+mypy --cache-dir "$build/mypy"
+git ls-files -z '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet \
+  --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+echo "The linters found nothing."
