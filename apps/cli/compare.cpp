@@ -103,7 +103,8 @@ int compare(const CompareRequest& request) {
     failures += kFailingVerdicts.contains(verdict) ? 1 : 0;
     if (request.all_rows || (verdict != "same" && verdict != "skipped")) notable.push_back(std::move(result));
   }
-  std::ranges::stable_partition(notable, [](const Row& row) { return kFailingVerdicts.contains(row.get("verdict")); });
+  std::stable_partition(notable.begin(), notable.end(),
+                        [](const Row& row) { return kFailingVerdicts.contains(row.get("verdict")); });
 
   std::string summary;
   for (const auto& [verdict, count] : counts)

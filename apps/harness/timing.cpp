@@ -54,10 +54,7 @@ Timing measure(const Backend& backend, const Replay& replay, int calls, double e
     }
   };
   Collector collector;
-  benchmark::RegisterBenchmark("case", body)
-      ->UseManualTime()
-      ->Iterations(1)
-      ->Repetitions(repetitions);  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns it.
+  benchmark::RegisterBenchmark("case", body)->UseManualTime()->Iterations(1)->Repetitions(repetitions);
   benchmark::RunSpecifiedBenchmarks(&collector, ".");
   benchmark::ClearRegisteredBenchmarks();
   if (failure) std::rethrow_exception(failure);

@@ -27,10 +27,12 @@ template <class T, int kKeys>
 class Walker {
  public:
   static constexpr int kColumns = tile_columns(kKeys);
+  // Tokens whose channel gradients are finished together, as far as shared memory allows.
+  static constexpr int kBatch = kKeys <= 128 ? kGroup : 1;
   struct Shared {
     Channel channels[kGroup][kKeys];
     float v[kGroup][kColumns], d_o[kGroup][kColumns];
-    float partial[kThreads / kWarp][kGradients][kKeys];
+    float partial[kBatch][kThreads / kWarp][kGradients][kKeys];
   };
 
   __device__ Walker(const Rwkv7Backward& p, float* scratch)
@@ -155,7 +157,7 @@ class Walker {
       for (int token = kGroup - 1; token >= 0; --token) {
         if (step + token >= head_.length) continue;
         step_back(step + token, token, states[token], states[token + 1], sa[token], gradient);
-        gather_channel_gradients(step + token);
+        if (token % kBatch == 0) gather_channel_gradients(step + token);
       }
     }
   }
@@ -189,26 +191,30 @@ class Walker {
 #pragma unroll
       for (int kind = 0; kind < kGradients; ++kind) {
         const float sum = strided_sum(sums[kind], kKeyLanes);
-        if (lane_id() < kKeyLanes) shared_.partial[warp_id()][kind][channel(i)] = sum;
+        if (lane_id() < kKeyLanes) shared_.partial[token % kBatch][warp_id()][kind][channel(i)] = sum;
       }
     }
   }
 
   // Adds up the warps' shares, and the earlier column tiles', in a fixed order.
-  __device__ void gather_channel_gradients(int step) {
+  __device__ void gather_channel_gradients(int first_step) {
+    const bool last_tile = first_col_ + kColumns >= in_.value_dim;
     __syncthreads();
-    if (threadIdx.x < in_.key_dim) {
-      float* carried = scratch_ + in_.key_dim * (in_.value_dim + step % kSegment * kGradients) + threadIdx.x;
-      const bool last_tile = first_col_ + kColumns >= in_.value_dim;
+#pragma unroll
+    for (int first = 0; first < kBatch * kKeys; first += kThreads) {
+      const int token = (first + threadIdx.x) / kKeys, key = threadIdx.x % kKeys, step = first_step + token;
+      if (key >= in_.key_dim || step >= head_.length) continue;
+      float* carried = scratch_ + in_.key_dim * (in_.value_dim + step % kSegment * kGradients) + key;
       float sums[kGradients];
 #pragma unroll
-      for (int kind = 0; kind < kGradients; ++kind) {
-        sums[kind] = first_col_ > 0 ? carried[kind * in_.key_dim] : 0;
+      for (int kind = 0; kind < kGradients; ++kind) sums[kind] = first_col_ > 0 ? carried[kind * in_.key_dim] : 0;
 #pragma unroll
-        for (const auto& of_warp : shared_.partial) sums[kind] += of_warp[kind][threadIdx.x];
+      for (int kind = 0; kind < kGradients; ++kind) {
+#pragma unroll
+        for (const auto& of_warp : shared_.partial[token]) sums[kind] += of_warp[kind][key];
         if (!last_tile) carried[kind * in_.key_dim] = sums[kind];
       }
-      if (last_tile) store_channel_gradients<T>(p_, head_.row(step), threadIdx.x, sums);
+      if (last_tile) store_channel_gradients<T>(p_, head_.row(step), key, sums);
     }
     __syncthreads();
   }

@@ -60,14 +60,14 @@ static inline const DLTensor* warpgauge_input(const WarpgaugeCall* call, const c
   for (size_t i = 0; i < call->input_count; ++i) {
     if (strcmp(call->inputs[i].name, name) == 0) return &call->inputs[i].tensor;
   }
-  return NULL;
+  return NULL; /* NOLINT(modernize-use-nullptr): this is C */
 }
 
 static inline const DLTensor* warpgauge_output(const WarpgaugeCall* call, const char* name) {
   for (size_t i = 0; i < call->output_count; ++i) {
     if (strcmp(call->outputs[i].name, name) == 0) return &call->outputs[i].tensor;
   }
-  return NULL;
+  return NULL; /* NOLINT(modernize-use-nullptr): this is C */
 }
 
 static inline double warpgauge_parameter(const WarpgaugeCall* call, const char* name, double fallback) {
