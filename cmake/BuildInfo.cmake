@@ -1,7 +1,9 @@
 # Writes OUTPUT from SOURCE_DIR and VERSION, and leaves it untouched if nothing changed.
 execute_process(COMMAND git describe --always --dirty --exclude=* WORKING_DIRECTORY "${SOURCE_DIR}"
                 OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-if(NOT commit)
+if(DEFINED ENV{WARPGAUGE_COMMIT})  # For a copy of the sources that has no repository.
+  set(commit "$ENV{WARPGAUGE_COMMIT}")
+elseif(NOT commit)
   set(commit unknown)
 endif()
 

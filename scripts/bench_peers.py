@@ -50,7 +50,7 @@ ROTATION_BYTES = 200e6
 REPETITIONS = 9
 
 
-def standard_cases(path: Path, pattern: str) -> list[Row]:
+def standard_cases(path: Path, patterns: list[str]) -> list[Row]:
     """The plain forward and backward cases of a report of `warpgauge bench`."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["impl"] == "tuned" and row["status"] == "pass"]
@@ -59,7 +59,10 @@ def standard_cases(path: Path, pattern: str) -> list[Row]:
         for row in rows
         if re.fullmatch(r"[a-z0-9]+_(fwd|bwd)", row["op"]) and not re.search("ranks|sequences", row["case"])
     ]
-    return [row for row in plain if re.search(pattern, f"{row['op']} {row['case']} {row['dtype']}")]
+    titles = {f"{row['op']} {row['case']} {row['dtype']}": row for row in plain}
+    return list(
+        {title: row for pattern in patterns for title, row in titles.items() if re.search(pattern, title)}.values()
+    )
 
 
 def load_module(path: Path) -> ModuleType:
@@ -162,7 +165,9 @@ def main() -> int:
         default=Path(__file__).parent.parent / "results/h100.csv",
         help="a report of `warpgauge bench` on this GPU, which gives the cases, their bytes and the ceiling",
     )
-    parser.add_argument("--match", default="", help="a regular expression on 'op case dtype' that selects cases")
+    parser.add_argument(
+        "--match", nargs="+", default=[""], help="regular expressions on 'op case dtype' that select cases"
+    )
     parser.add_argument("--impl", default="", help="a regular expression that selects implementations")
     parser.add_argument("--sse-module", type=Path, help="a Python file that defines softmax_and_mask")
     arguments = parser.parse_args()
@@ -178,10 +183,12 @@ def main() -> int:
     torch._functorch.config.donated_buffer = False  # Compiled backward passes are replayed.
 
     rows: list[Row] = []
+    unfinished = arguments.csv.with_name(arguments.csv.name + ".partial")  # Keeps the rows of an interrupted run.
     with torch.cuda.stream(torch.cuda.Stream()):
         for case in cases:
             rows += run_case(case, sse_module, arguments.impl)
-    write_report(arguments.csv, rows)
+            write_report(unfinished, rows)
+    unfinished.replace(arguments.csv)
     return int(any(row["impl"] == "tuned" and row["status"] != "pass" for row in rows))
 
 

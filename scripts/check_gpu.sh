@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Repeats every check that needs a GPU, and writes results/NAME.csv and results/NAME-validate.csv.
 # Usage: check_gpu.sh [FIXTURE_FOLDER...]   Folders are validated beside data/.
-#   STAGES           any of: build validate ptx memcheck racecheck bench (default: all)
+#   STAGES           any of: build validate large ptx memcheck racecheck bench (default: all)
 #   RESULTS          the reports' path without .csv (default: results/h100)
 #   WARPGAUGE_BUILD  the build folder (default: build)
 set -euo pipefail
@@ -16,17 +16,23 @@ trap 'rm -rf "$scratch"' EXIT
 stage_build() { WARPGAUGE_TARGET=all scripts/build.sh; }
 
 stage_validate() {
-  record() { "$program" validate "$@" --require-gpu --csv "$scratch/validate.csv" --merge; }
-  record "${fixtures[@]}"
-  record --sweep
-  # Above 2^32 elements, outputs above 2^31, and more than 65,535 sequence-heads.
+  "$program" validate "${fixtures[@]}" --require-gpu --csv "$scratch/all.csv" | tail -n 12
+  # Small cases mostly wait for the host, so the operators run side by side.
+  "$program" list | awk 'NR > 1 { print $1 }' |
+    xargs -P "$(nproc)" -I {} "$program" validate --sweep --op {} --require-gpu --csv "$scratch/sweep-{}.csv"
+  tail -qn +2 "$scratch"/sweep-*.csv >>"$scratch/all.csv"
+  mv "$scratch/all.csv" "$results-validate.csv"
+}
+
+# Above 2^32 elements, outputs above 2^31, more than 65,535 sequence-heads, and several ranks.
+stage_large() {
+  record() { "$program" validate "$@" --require-gpu --csv "$results-validate.csv" --merge; }
   record --op softmax --rows 85461 --cols 50257 --impl tuned
   record --op topk_fwd,topk_bwd --rows 16777217 --cols 256 --k 8 --impl tuned
   record --op sse --batch 4 --tokens 70000 --heads 16 --head-dim 128 --impl tuned
   record --op rwkv7_fwd,rwkv7_bwd --batch 2048 --tokens 1,20 --heads 32 --impl tuned
   record --op topk_fwd --rows 1001 --ranks 1,2,8 --impl tuned
   record --op topk_fwd --rows 1001 --ranks 1 --transport nccl --impl tuned
-  mv "$scratch/validate.csv" "$results-validate.csv"
 }
 
 # Code for sm_80 has no clusters and no early starts, whatever GPU it runs on.
@@ -73,7 +79,7 @@ stage_bench() {
   mv "$scratch/bench.csv" "$results.csv"
 }
 
-for stage in ${STAGES:-build validate ptx memcheck racecheck bench}; do
+for stage in ${STAGES:-build validate large ptx memcheck racecheck bench}; do
   echo "== $stage"
   "stage_$stage"
 done

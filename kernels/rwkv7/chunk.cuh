@@ -99,6 +99,16 @@ struct Ring {
   }
 };
 
+// With few heads, two blocks share one. Both carry the state through every chunk, and they take turns at the rest.
+struct Duty {
+  int first;
+  int step;
+
+  static int blocks_per_head(int64_t heads) { return 2 * heads <= current_device().multiprocessors ? 2 : 1; }
+  __device__ explicit Duty(int blocks) : first(blockIdx.x % blocks), step(blocks) {}
+  __device__ bool covers(int turn) const { return (turn & (step - 1)) == first; }
+};
+
 // Where a chunk lies in the (tokens * heads, kSize) tensors.
 template <int kSize>
 struct Chunk {

@@ -7,7 +7,6 @@
 //
 // The first two lines split by value column, like the forward pass, and run on four value warps. The last two sum over
 // values, so four key warps follow one chunk behind and split them by key channel. Each chunk's S is a checkpoint.
-// With few heads, two blocks share a head: both carry dS through every chunk, and they take turns at all the rest.
 #include <algorithm>
 
 #include "rwkv7/chunk_state.cuh"
@@ -29,14 +28,6 @@ struct Exchange {
   Tile<kSize> u, dx;                        // (token, value)
   Tile<16> d_triangles[4];                  // Of AB, AK, RB and RK.
   float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
-};
-
-// The turns at which this block writes gradients.
-struct Duty {
-  int first;
-  int step;
-
-  __device__ bool covers(int turn) const { return (turn & (step - 1)) == first; }
 };
 
 __device__ int first_key() { return 16 * (warp_id() - kTeam); }
@@ -356,7 +347,7 @@ __global__ void __launch_bounds__(2 * kTeamThreads + kMostSlots * kWarp)
   Exchange* exchange = dynamic_shared<Exchange>();
   BackwardSlot* slots = reinterpret_cast<BackwardSlot*>(exchange + 1);
   const Head head(p.in, blockIdx.x / blocks_per_head);
-  const Duty duty{static_cast<int>(blockIdx.x % blocks_per_head), blocks_per_head};
+  const Duty duty(blocks_per_head);
   const Ring ring = Ring::open(slot_count, head, kTeamThreads);
   const int warp = uniform_warp_id();
   if (warp < kTeam)
@@ -375,7 +366,7 @@ Status launch_chunked(const Rwkv7Backward& args, Stream stream) {
   const int slots =
       std::min<int>(kMostSlots, (current_device().shared_bytes - 1024 - sizeof(Exchange)) / sizeof(BackwardSlot));
   const int64_t heads = args.in.sequences * args.in.heads;
-  const int blocks_per_head = 2 * heads <= current_device().multiprocessors ? 2 : 1;
+  const int blocks_per_head = Duty::blocks_per_head(heads);
   const Grid grid{heads * blocks_per_head, 2 * kTeamThreads + slots * kWarp,
                   static_cast<int64_t>(sizeof(Exchange) + slots * sizeof(BackwardSlot))};
   return launch("chunked", args.in.fp32_w ? backward_kernel<float> : backward_kernel<Bf16>, grid, stream, args, slots,

@@ -36,19 +36,20 @@ __device__ void consume(const Rwkv7Forward& p, const Chunk<kSize>& chunk, const 
 
 template <int kSize>
 __device__ void consume_stepwise(const Rwkv7Forward& p, const Chunk<kSize>& chunk, const Slot<kSize>& slot,
-                                 Fragment<kSize>& state) {
+                                 Fragment<kSize>& state, bool writes_o) {
 #pragma unroll 1
   for (int token = 0; token < chunk.count; ++token) {
     advance(state, slot, token);
-    if (p.o != nullptr) write_values<kSize>(project(state, slot.r, token), p.o, chunk.row(token));
+    if (writes_o) write_values<kSize>(project(state, slot.r, token), p.o, chunk.row(token));
   }
 }
 
 template <int kSize, class W>
 __global__ void __launch_bounds__(kSize == 64 ? 512 : 384)
-    chunked_kernel(const __grid_constant__ Rwkv7Forward p, int slot_count) {
+    chunked_kernel(const __grid_constant__ Rwkv7Forward p, int slot_count, int blocks_per_head) {
   Slot<kSize>* slots = dynamic_shared<Slot<kSize>>();
-  const Head head(p.in, blockIdx.x);
+  const Head head(p.in, blockIdx.x / blocks_per_head);
+  const Duty duty(blocks_per_head);
   Ring ring = Ring::open(slot_count, head, 2 * kSize);
   if (const int producer = uniform_warp_id() - kSize / 16; producer >= 0)
     return produce<W, kSize>(p.in, nullptr, head, ring, producer, slots);
@@ -56,22 +57,23 @@ __global__ void __launch_bounds__(kSize == 64 ? 512 : 384)
   Fragment<kSize> state = load_state<kSize>(p.in.initial_state, head);
   for (; ring.running(); ring.advance()) {
     if constexpr (kSize == 64) {
-      if (p.checkpoints.data != nullptr)
+      if (p.checkpoints.data != nullptr && duty.covers(ring.turn()))
         PackedPart::write(state,
                           static_cast<PackedState*>(p.checkpoints.data)[head.checkpoint(ring.turn() * kChunk, kChunk)]);
     }
     const Chunk<kSize> chunk(head, ring.turn());
     const Slot<kSize>& slot = slots[ring.slot];
+    const bool writes_o = p.o != nullptr && duty.covers(ring.turn());
     ring.await_full();
     if (slot.stepwise)
-      consume_stepwise(p, chunk, slot, state);
-    else if (p.o == nullptr)
+      consume_stepwise(p, chunk, slot, state, writes_o);
+    else if (!writes_o)
       consume<false>(p, chunk, slot, state);
     else
       consume<true>(p, chunk, slot, state);
     ring.release();
   }
-  store_state(state, p.final_state, head);
+  if (duty.first == 0) store_state(state, p.final_state, head);
 }
 
 // With more heads than multiprocessors, two blocks of four slots each keep the tensor cores busier than one of seven.
@@ -80,9 +82,13 @@ Status launch_sized(const Rwkv7Forward& args, Stream stream) {
   const int64_t heads = args.in.sequences * args.in.heads;
   const int fitting = (current_device().shared_bytes - 1024) / sizeof(Slot<kSize>);
   const int slots = std::min(fitting, heads > current_device().multiprocessors ? 4 : kMostSlots<kSize>);
-  const Grid grid{heads, 2 * kSize + slots * kWarp, static_cast<int64_t>(slots * sizeof(Slot<kSize>))};
+  // In place, one block could overwrite the initial state before the other has read it.
+  const bool in_place = args.final_state != nullptr && args.final_state == args.in.initial_state;
+  const int blocks_per_head = in_place ? 1 : Duty::blocks_per_head(heads);
+  const Grid grid{heads * blocks_per_head, 2 * kSize + slots * kWarp,
+                  static_cast<int64_t>(slots * sizeof(Slot<kSize>))};
   return launch("chunked", args.in.fp32_w ? chunked_kernel<kSize, float> : chunked_kernel<kSize, Bf16>, grid, stream,
-                args, slots);
+                args, slots, blocks_per_head);
 }
 
 }  // namespace

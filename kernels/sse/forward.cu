@@ -14,27 +14,28 @@ constexpr int kWarps = 4;
 struct Tuning {
   const char* name;
   int chunks;      // That a lane loads.
-  int partitions;  // That a warp writes them to.
-  bool by_tensor;
-  int smem;
+  int partitions;  // That a warp writes them to, at most.
+  bool by_tensor;  // One output after another, and not token by token.
 };
 
 constexpr Tuning kTunings[] = {
-    {"c1g2t0s0", 1, 2, false, 0},     {"c1g2t1s0", 1, 2, true, 0},      {"c1g2t0s28", 1, 2, false, 28},
-    {"c1g2t1s28", 1, 2, true, 28},    {"c1g4t0s0", 1, 4, false, 0},     {"c1g4t1s0", 1, 4, true, 0},
-    {"c1g4t0s28", 1, 4, false, 28},   {"c1g4t1s28", 1, 4, true, 28},    {"c1g16t0s0", 1, 16, false, 0},
-    {"c1g16t1s0", 1, 16, true, 0},    {"c1g16t0s28", 1, 16, false, 28}, {"c1g16t1s28", 1, 16, true, 28},
-    {"c2g1t0s0", 2, 1, false, 0},     {"c2g1t1s0", 2, 1, true, 0},      {"c2g1t0s28", 2, 1, false, 28},
-    {"c2g1t1s28", 2, 1, true, 28},    {"c2g2t0s0", 2, 2, false, 0},     {"c2g2t1s0", 2, 2, true, 0},
-    {"c2g2t0s28", 2, 2, false, 28},   {"c2g2t1s28", 2, 2, true, 28},    {"c2g4t0s0", 2, 4, false, 0},
-    {"c2g4t1s0", 2, 4, true, 0},      {"c2g4t0s28", 2, 4, false, 28},   {"c2g4t1s28", 2, 4, true, 28},
-    {"c2g16t0s0", 2, 16, false, 0},   {"c2g16t1s0", 2, 16, true, 0},    {"c2g16t0s28", 2, 16, false, 28},
-    {"c2g16t1s28", 2, 16, true, 28},  {"c4g1t0s0", 4, 1, false, 0},     {"c4g1t1s0", 4, 1, true, 0},
-    {"c4g1t0s28", 4, 1, false, 28},   {"c4g1t1s28", 4, 1, true, 28},    {"c4g2t0s0", 4, 2, false, 0},
-    {"c4g2t1s0", 4, 2, true, 0},      {"c4g2t0s28", 4, 2, false, 28},   {"c4g2t1s28", 4, 2, true, 28},
-    {"c4g4t0s0", 4, 4, false, 0},     {"c4g4t1s0", 4, 4, true, 0},      {"c4g4t0s28", 4, 4, false, 28},
-    {"c4g4t1s28", 4, 4, true, 28},    {"c4g16t0s0", 4, 16, false, 0},   {"c4g16t1s0", 4, 16, true, 0},
-    {"c4g16t0s28", 4, 16, false, 28}, {"c4g16t1s28", 4, 16, true, 28}};
+    {"load1_store2", 1, 2, false}, {"load1_store2_by_tensor", 1, 2, true},
+    {"load1_store4", 1, 4, false}, {"load1_store4_by_tensor", 1, 4, true},
+    {"load1_store8", 1, 8, false}, {"load1_store8_by_tensor", 1, 8, true},
+    {"load2_store1", 2, 1, false}, {"load2_store1_by_tensor", 2, 1, true},
+    {"load2_store2", 2, 2, false}, {"load2_store2_by_tensor", 2, 2, true},
+    {"load2_store4", 2, 4, false}, {"load2_store4_by_tensor", 2, 4, true},
+    {"load2_store8", 2, 8, false}, {"load2_store8_by_tensor", 2, 8, true},
+    {"load4_store1", 4, 1, false}, {"load4_store1_by_tensor", 4, 1, true},
+    {"load4_store2", 4, 2, false}, {"load4_store2_by_tensor", 4, 2, true},
+    {"load4_store4", 4, 4, false}, {"load4_store4_by_tensor", 4, 4, true},
+};
+
+const char* preferred_tuning(int partitions) {
+  if (partitions <= 4) return "load2_store2_by_tensor";
+  if (partitions <= 8) return "load2_store2_by_tensor";
+  return "load2_store2_by_tensor";
+}
 
 enum Tensor { kQ, kK, kV, kG, kTensors };
 
@@ -97,7 +98,7 @@ Status launch_split(const SseForward& p, const Tuning& tuning, int64_t row_chunk
   static_assert(kWarps == kTensors, "the grid below has no spare warps");
   const Grid grid{.blocks = p.shape.tokens * pieces * groups,
                   .threads = kWarps * kWarp,
-                  .shared_bytes = tuning.smem << 10,
+
                   .early_start = true};
   if (grid.blocks > UINT32_MAX / kWarps) return unsupported("the case needs more than 2^32 warps");
   const auto kernel = p.shape.partitions <= kWarp ? forward_kernel<T, Chunk, kChunks, 1>
@@ -120,7 +121,8 @@ Status sse_forward(const SseForward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   const bool aligned = aligned_to(16, p.q, p.k, p.v, p.g, p.q_out, p.k_out, p.v_out, p.g_out);
-  const sse::Tuning* tuning = find_variant(sse::kTunings, p.variant != nullptr ? p.variant : "c4g2t1s0");
+  const sse::Tuning* tuning =
+      find_variant(sse::kTunings, p.variant != nullptr ? p.variant : sse::preferred_tuning(p.shape.partitions));
   if (tuning == nullptr) return unknown_variant();
   return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
     if (tuning->chunks == 1) return sse::launch_split<T, Chunk, 1>(p, *tuning, chunks, stream);

@@ -74,7 +74,7 @@ Status run(const TopkForward& args, const TopkPeers& peers, Stream stream) {
   }
 
   const Tuning* tuning =
-      args.variant == nullptr ? &preferred_tuning(args, slots) : find_variant(kTunings, args.variant);
+      args.variant == nullptr ? &preferred_tuning(p.args, slots) : find_variant(kTunings, args.variant);
   if (tuning == nullptr) return unknown_variant();
   if (!tuning->radix && (args.k > kMostSlots || args.given_indices != nullptr))
     return unsupported("only the radix variant takes k above 32 or given indices");
