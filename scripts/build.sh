@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${WARPGAUGE_BUILD:-build}
 
-scripts/install_packages.sh cmake g++ make libbenchmark-dev libcli11-dev libeigen3-dev libfmt-dev libgtest-dev libhdf5-dev
-scripts/install_packages.sh libdlpack-dev || echo "Going on without plug-in support, which needs libdlpack-dev."
+scripts/install_packages.sh cmake g++ make libbenchmark-dev libcli11-dev libeigen3-dev libfmt-dev libgtest-dev \
+  libhdf5-dev libdlpack-dev || echo "Could not install them. Going on with what CMake finds."
 
 cmake -S . -B "$build" "$@"
 cmake --build "$build" --parallel "$(nproc)" --target "${WARPGAUGE_TARGET:-warpgauge}"
