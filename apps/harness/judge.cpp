@@ -1,5 +1,7 @@
 #include "harness/judge.h"
 
+#include <future>
+
 namespace warpgauge::harness {
 namespace {
 
@@ -16,8 +18,19 @@ const Expectations& Judge::expect(const Case& part, const Tensors& observed) {
   uint64_t key = decisive == nullptr ? 0 : fingerprint(1, *decisive);
   for (const auto& [name, tensor] : part.given) key = fingerprint(key, tensor);
   for (const auto& [name, value] : part.parameters) key = scramble(key ^ same_bits<uint64_t>(value));
-  if (!cache_.contains(key)) cache_[key] = part.op->reference(part, decisive);
-  return cache_[key];
+  if (const std::lock_guard lock(cache_mutex_); cache_.contains(key)) return cache_[key];
+  Expectations expected = part.op->reference(part, decisive);
+  const std::lock_guard lock(cache_mutex_);
+  return cache_.emplace(key, std::move(expected)).first->second;
+}
+
+void Judge::anticipate(const std::vector<Sample>& samples) {
+  if (samples.size() < 2 || !samples.front().part.op->decisive_output.empty()) return;
+  std::vector<std::future<void>> running;
+  running.reserve(samples.size());
+  for (const Sample& sample : samples)
+    running.push_back(std::async(std::launch::async, [&] { expect(sample.part, {}); }));
+  for (std::future<void>& reference : running) reference.get();
 }
 
 Judging Judge::judging(const Sample& sample, const TensorSpec& spec, const Expectation& rule,

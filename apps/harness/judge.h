@@ -1,6 +1,8 @@
 // Holds outputs against the reference and against a fixture's stored outputs.
 #pragma once
 
+#include <mutex>
+
 #include "harness/operator.h"
 #include "harness/sample.h"
 
@@ -11,6 +13,8 @@ class Judge {
  public:
   explicit Judge(std::optional<double> tolerance) : tolerance_(tolerance) {}
 
+  // Computes the samples' references side by side, where they do not depend on an output.
+  void anticipate(const std::vector<Sample>& samples);
   Verdict against_reference(const Sample& sample, const Tensors& outputs);
   Verdict stored_against_reference(const Sample& sample);
   Verdict against_stored(const Sample& sample, const Tensors& outputs);
@@ -21,6 +25,7 @@ class Judge {
   Verdict compare_all(const Sample& sample, const Tensors& outputs, bool involves_fixture);
 
   std::optional<double> tolerance_;
+  std::mutex cache_mutex_;
   std::map<uint64_t, Expectations> cache_;
 };
 

@@ -51,9 +51,10 @@ class Trial {
     try {
       const auto launch = [&] { row_["kernel"] = runner_.run(sets_.front().call()); };
       check_answer(InputSet::first, launch, "");
-      if (!options_.once) check_repeatable(launch);
+      double estimate = 0;
+      if (!options_.once) check_repeatable([&] { estimate = backend_.record(launch, false).seconds(); });
       if (options_.timed && !options_.once)
-        time_and_recheck();
+        time_and_recheck(estimate);
       else if (!options_.once && !is_reference_)
         check_answer(InputSet::second, launch, "after its inputs changed, ");
       row_["status"] = kPass;
@@ -91,6 +92,7 @@ class Trial {
     buffers.load_inputs(set, kFirstPoison);
     samples_ = take_samples(backend_, buffers.call());
     execute(launch);
+    judge_.anticipate(samples_);
     for (suspect_ = 0; suspect_ < samples_.size(); ++suspect_) {
       const Sample& sample = samples_[suspect_];
       Tensors outputs;
@@ -136,10 +138,8 @@ class Trial {
     }
   }
 
-  void time_and_recheck() {
+  void time_and_recheck(double estimate) {
     const bool on_gpu = backend_.stream() != nullptr;
-    const auto one_call = [&] { runner_.run(sets_.front().call()); };
-    const double estimate = backend_.record(one_call, on_gpu && runner_.capturable).seconds();
     const int sets =
         on_gpu && !runner_.stage_inputs && estimate < kReplaySeconds ? rotating_sets(problem_.footprint_bytes()) : 1;
     while (std::ssize(sets_) < sets) add_set().load_inputs(InputSet::first, kFirstPoison);
