@@ -36,12 +36,16 @@ def microseconds(row: Row) -> str:
 
 def table(heading: str, lines: list[list[str]]) -> str:
     cells = heading.split("|")
+    used = [column for column in range(len(cells)) if any(line[column] for line in lines)]
+    cells, *lines = ([line[column] for column in used] for line in [cells, *lines])
     return "".join(f"| {' | '.join(line)} |\n" for line in [cells, ["---"] * len(cells), *lines])
 
 
-def suite_table() -> str:
+def suite_table(headlines_only: bool) -> str:
     lines = []
     for key, rows in timed_cases(ROOT / "results/h100.csv").items():
+        if headlines_only and not HEADLINES.match(" ".join(key)):
+            continue
         tuned = rows["tuned"]
         baselines = [rows.get("naive"), rows.get("cublas") or rows.get("cub")]
         speedups = [f"{time_of(row) / time_of(tuned):.1f}×" if row else "" for row in baselines]
@@ -72,9 +76,10 @@ def rewrite(path: Path, name: str, contents: str) -> None:
 
 
 def main() -> None:
-    rewrite(ROOT / "docs/results.md", "suite", suite_table())
-    rewrite(ROOT / "docs/results.md", "peers", peer_table(headlines_only=False))
-    rewrite(ROOT / "README.md", "headlines", peer_table(headlines_only=True))
+    has_peers = (ROOT / "results/h100-peers.csv").exists()
+    tables = [suite_table(headlines_only=False), *([peer_table(headlines_only=False)] if has_peers else [])]
+    rewrite(ROOT / "docs/results.md", "tables", "\n".join(tables))
+    rewrite(ROOT / "README.md", "headlines", (peer_table if has_peers else suite_table)(headlines_only=True))
 
 
 if __name__ == "__main__":
