@@ -25,7 +25,7 @@ using State = Fragment<kSize>;
 // What the value warps hand to the key warps. The slots follow it in shared memory.
 struct Exchange {
   Tile<kSize> state[kTeam], dz[kTeam];      // (value, key)
-  LeftOperand u[kTeam], dx[kTeam];          // (token, value)
+  Tile<kSize> u, dx;                        // (token, value)
   Tile<16> d_triangles[4];                  // Of AB, AK, RB and RK.
   float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
 };
@@ -85,8 +85,8 @@ __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, c
   await_exchange(exchange_in_use);
   state.store(exchange.state[warp_id()]);
   dz.store(exchange.dz[warp_id()]);
-  exchange.u[warp_id()].store_transposed(u);
-  exchange.dx[warp_id()].store_transposed(dx);
+  u.store_transposed(exchange.u, first_value());
+  dx.store_transposed(exchange.dx, first_value());
 }
 
 // With respect to the scaled operands, for this warp's 16 key channels.
@@ -105,8 +105,8 @@ __device__ KeyGradients through_states(const BackwardSlot& slot, const Exchange&
   float2 state_dots[2] = {};  // For channels lane_row() and lane_row() + 8.
 #pragma unroll 2
   for (int part = 0; part < kTeam; ++part) {
-    const Square dx = exchange.dx[part].load(), d_o = Square::load(slot.d_o, 16 * part);
-    const Square u = exchange.u[part].load(), v = Square::load(slot.v, 16 * part);
+    const Square dx = Square::load(exchange.dx, 16 * part), d_o = Square::load(slot.d_o, 16 * part);
+    const Square u = Square::load(exchange.u, 16 * part), v = Square::load(slot.v, 16 * part);
     const Square state = Square::load_transposed(exchange.state[part], first_key()),
                  dz = Square::load_transposed(exchange.dz[part], first_key());
     add_product_transposed(triangle, either(which < 2, dx, d_o), either(which % 2 == 0, u, v));
@@ -184,16 +184,11 @@ struct Sources {
   }
 
   __device__ Sources(const Rwkv7Inputs& in, const Chunk<kSize>& chunk) {
-    if (!is_gated(in)) return;
-    const int64_t start = chunk.first_row * kSize + first_key() + lane_col();
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int64_t pair = (start + min(Square::row(half), chunk.count - 1) * chunk.pitch()) >> 1;
-#pragma unroll
-      for (int i = half; i < Square::kPairs; i += 2) {
-        first[i] = static_cast<const uint32_t*>(in.kk)[pair + i / 2 * 4];
-        second[i] = static_cast<const uint32_t*>(in.a)[pair + i / 2 * 4];
-      }
+    for (int i = 0; i < Square::kPairs; ++i) {
+      if (!is_gated(in) || Square::row(i) >= chunk.count) continue;
+      first[i] = *reinterpret_cast<const uint32_t*>(chunk.in<Bf16>(in.kk) + offset(chunk, i));
+      second[i] = *reinterpret_cast<const uint32_t*>(chunk.in<Bf16>(in.a) + offset(chunk, i));
     }
   }
 };
@@ -302,8 +297,6 @@ __device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ri
       ring.await_full();
       carry_gradient_only(slot, chunk.count, gradient);
       ring.release();
-      ring.release();  // For the key warps, which skip this turn.
-
       continue;
     }
     PackedPart checkpoint;
@@ -318,7 +311,6 @@ __device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ri
       step_values(p, chunk, slot, checkpoint, gradient, exchange, ring.turn() > duty.first);
     }
     barrier_arrive<2 * kTeamThreads>(kExchangeFull);
-    ring.release();
   }
   if (duty.first == 0) store_state(gradient, p.dinitial_state, head);
 }
@@ -334,7 +326,6 @@ __device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring
       if (ring.turn() + duty.step < ring.turns) barrier_arrive<2 * kTeamThreads>(kExchangeFree);
     };
     barrier_wait<2 * kTeamThreads>(kExchangeFull);
-    ring.await_full();
     if (slot.stepwise) {
       release_exchange();
     } else {
@@ -357,7 +348,7 @@ __global__ void __launch_bounds__(2 * kTeamThreads + kMostSlots * kWarp)
   BackwardSlot* slots = reinterpret_cast<BackwardSlot*>(exchange + 1);
   const Head head(p.in, blockIdx.x / blocks_per_head);
   const Duty duty(blocks_per_head);
-  const Ring ring = Ring::open(slot_count, head, 2 * kTeamThreads);
+  const Ring ring = Ring::open(slot_count, head, kTeamThreads);
   const int warp = uniform_warp_id();
   if (warp < kTeam)
     run_value_warp(p, head, ring, duty, slots, *exchange);

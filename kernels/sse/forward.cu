@@ -13,29 +13,28 @@ constexpr int kWarps = 4;
 
 struct Tuning {
   const char* name;
-  int chunks;              // That a lane loads.
-  int partitions;          // That a warp writes them to, at most.
-  bool streaming = false;  // Stores leave the cache first.
+  int chunks;      // That a lane loads.
+  int partitions;  // That a warp writes them to, at most.
+  bool by_tensor;  // One output after another, and not token by token.
 };
 
 constexpr Tuning kTunings[] = {
-    {"load1_store2", 1, 2},
-    {"load2_store2", 2, 2},
-    {"load4_store1", 4, 1},
-    {"load4_store4", 4, 4},
-    {"load1_store2_streaming", 1, 2, true},
-    {"load2_store2_streaming", 2, 2, true},
-    {"load4_store1_streaming", 4, 1, true},
+    {"load1_store2", 1, 2, false}, {"load1_store2_by_tensor", 1, 2, true},
+    {"load1_store4", 1, 4, false}, {"load1_store4_by_tensor", 1, 4, true},
+    {"load1_store8", 1, 8, false}, {"load1_store8_by_tensor", 1, 8, true},
+    {"load2_store1", 2, 1, false}, {"load2_store1_by_tensor", 2, 1, true},
+    {"load2_store2", 2, 2, false}, {"load2_store2_by_tensor", 2, 2, true},
+    {"load2_store4", 2, 4, false}, {"load2_store4_by_tensor", 2, 4, true},
+    {"load2_store8", 2, 8, false}, {"load2_store8_by_tensor", 2, 8, true},
+    {"load4_store1", 4, 1, false}, {"load4_store1_by_tensor", 4, 1, true},
+    {"load4_store2", 4, 2, false}, {"load4_store2_by_tensor", 4, 2, true},
+    {"load4_store4", 4, 4, false}, {"load4_store4_by_tensor", 4, 4, true},
 };
 
-const char* preferred_tuning(int64_t row_chunks) { return row_chunks >= 4 * kWarp ? "load4_store1" : "load1_store2"; }
-
-template <class T, class Chunk>
-__device__ void store(const Chunk& chunk, T* to, bool streaming) {
-  if constexpr (sizeof(Chunk) == sizeof(uint4)) {
-    if (streaming) return __stcs(reinterpret_cast<uint4*>(to), bit_cast<uint4>(chunk));
-  }
-  chunk.store(to);
+const char* preferred_tuning(int partitions) {
+  if (partitions <= 4) return "load2_store2_by_tensor";
+  if (partitions <= 8) return "load2_store2_by_tensor";
+  return "load2_store2_by_tensor";
 }
 
 enum Tensor { kQ, kK, kV, kG, kTensors };
@@ -45,7 +44,7 @@ struct Split {
   unsigned pieces;  // Of a row.
   unsigned groups;  // Of partitions.
   int group_size;
-  bool streaming;
+  bool by_tensor;
 };
 
 template <class T, class Chunk, int kChunks, int kPerLane>
@@ -55,8 +54,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const unsigned stretch = warp % (split.pieces * split.groups);
   const unsigned rest = warp / (split.pieces * split.groups);
   const unsigned tokens = p.shape.tokens;
-  const int tensor = rest / tokens;
-  const int64_t token = rest - tensor * tokens;
+  const int tensor = split.by_tensor ? rest / tokens : rest % kTensors;
+  const int64_t token = split.by_tensor ? rest - tensor * tokens : rest / kTensors;
   const unsigned group = stretch / split.pieces;
   const int64_t width = tensor == kV ? value_width(p.shape) : key_width(p.shape);
   const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kWarp + lane_id()) * Chunk::kSize;
@@ -83,12 +82,11 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   for (int n = first; n < min(first + split.group_size, p.shape.partitions); ++n, to += width) {
     const auto [probability, rank] = router.place_of(n);
     if (rank >= (tensor == kQ ? p.num_reader : p.num_writer)) {
-      for_each_chunk([&](int, int offset) { store(Chunk{}, to + offset, split.streaming); });
+      for_each_chunk([&](int, int offset) { Chunk{}.store(to + offset); });
     } else {
       const float weight = tensor < kV ? probability : 1;
-      for_each_chunk([&](int i, int offset) {
-        store(Chunk::from([&](int j) { return chunks[i][j] * weight; }), to + offset, split.streaming);
-      });
+      for_each_chunk(
+          [&](int i, int offset) { Chunk::from([&](int j) { return chunks[i][j] * weight; }).store(to + offset); });
     }
   }
 }
@@ -107,7 +105,7 @@ Status launch_split(const SseForward& p, const Tuning& tuning, int64_t row_chunk
                                                   : forward_kernel<T, Chunk, kChunks, kSseMostPartitions / kWarp>;
   return launch(tuning.name, kernel, grid, stream, p,
                 Split{static_cast<unsigned>(pieces), static_cast<unsigned>(groups),
-                      static_cast<int>(ceil_div(p.shape.partitions, groups)), tuning.streaming});
+                      static_cast<int>(ceil_div(p.shape.partitions, groups)), tuning.by_tensor});
 }
 
 }  // namespace
@@ -123,10 +121,10 @@ Status sse_forward(const SseForward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   const bool aligned = aligned_to(16, p.q, p.k, p.v, p.g, p.q_out, p.k_out, p.v_out, p.g_out);
+  const sse::Tuning* tuning =
+      find_variant(sse::kTunings, p.variant != nullptr ? p.variant : sse::preferred_tuning(p.shape.partitions));
+  if (tuning == nullptr) return unknown_variant();
   return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
-    const sse::Tuning* tuning =
-        find_variant(sse::kTunings, p.variant != nullptr ? p.variant : sse::preferred_tuning(chunks));
-    if (tuning == nullptr) return unknown_variant();
     if (tuning->chunks == 1) return sse::launch_split<T, Chunk, 1>(p, *tuning, chunks, stream);
     return tuning->chunks == 2 ? sse::launch_split<T, Chunk, 2>(p, *tuning, chunks, stream)
                                : sse::launch_split<T, Chunk, 4>(p, *tuning, chunks, stream);
