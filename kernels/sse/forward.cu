@@ -32,9 +32,9 @@ constexpr Tuning kTunings[] = {
 };
 
 const char* preferred_tuning(int partitions) {
-  if (partitions <= 4) return "load2_store2_by_tensor";
-  if (partitions <= 8) return "load2_store2_by_tensor";
-  return "load2_store2_by_tensor";
+  if (partitions <= 4) return "load4_store1_by_tensor";
+  if (partitions <= 8) return "load1_store2_by_tensor";
+  return "load4_store1_by_tensor";
 }
 
 enum Tensor { kQ, kK, kV, kG, kTensors };
