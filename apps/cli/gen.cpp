@@ -6,14 +6,13 @@
 namespace warpgauge::cli {
 
 int gen(const Operators& operators, const Selection& selection, const std::string& output) {
-  constexpr double kBytesPerElement = 48;
   const Operator& op = find_operator(operators, selection.ops.front());
   require_known_axes({&op}, selection);
   require_writable(output);
   const std::vector<Point> points = requested_points(op, selection);
   if (points.size() != 1) refuse("a fixture holds one case, so each axis and --dtype take one value");
   Case problem = make_case(op, points.front().axes, points.front().dtype, selection.seed);
-  require_memory(static_cast<double>(problem.element_count()) * kBytesPerElement, "this case");
+  require_checking_memory(problem.element_count(), "this case");
   for (const TensorSpec& spec : problem.inputs) {
     if (problem.given.contains(spec.name)) continue;
     Tensor tensor(spec.shape);

@@ -98,4 +98,9 @@ void require_memory(double bytes, const std::string& what) {
   }
 }
 
+void require_checking_memory(int64_t elements, const std::string& what) {
+  constexpr double kBytesPerElement = 48;
+  require_memory(static_cast<double>(elements) * kBytesPerElement, what);
+}
+
 }  // namespace warpgauge::harness

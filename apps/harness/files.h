@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -15,5 +16,7 @@ void require_distinct(const std::filesystem::path& output, const std::vector<std
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 // Refuses if `bytes` exceeds this machine's or this container's memory.
 void require_memory(double bytes, const std::string& what);
+// The same for a case of this many elements, which the reference and the comparison hold several times as doubles.
+void require_checking_memory(int64_t elements, const std::string& what);
 
 }  // namespace warpgauge::harness

@@ -11,8 +11,6 @@
 namespace warpgauge::harness {
 namespace {
 
-constexpr double kCheckingBytesPerElement = 48;
-
 // The datasets of one group that have not been used yet.
 struct Group {
   hdf5::Handle handle;
@@ -47,7 +45,7 @@ class Reader {
     read_header(operators);
     read_inputs();
     problem_.complete();
-    require_memory(static_cast<double>(problem_.element_count()) * kCheckingBytesPerElement, "the case");
+    require_checking_memory(problem_.element_count(), "the case");
     read_outputs();
     note_unused(root_, "/");
     if (inputs_) note_unused(*inputs_, "/inputs/");
@@ -123,7 +121,7 @@ class Reader {
   void read_inputs() {
     Group& group = inputs_ ? *inputs_ : root_;
     std::vector<std::pair<const Slot*, hdf5::Dataset>> found;
-    double elements = 0;
+    int64_t elements = 0;
     for (const Slot& slot : problem_.op->inputs) {
       const bool means_output =
           !inputs_ && !outputs_ && std::ranges::count(problem_.op->outputs, slot.name, &Slot::name) > 0;
@@ -132,8 +130,8 @@ class Reader {
         continue;
       }
       const Shape& shape = found.emplace_back(&slot, hdf5::Dataset(group.handle, slot.name)).second.shape();
-      elements += static_cast<double>(count_of(shape));
-      require_memory(elements * kCheckingBytesPerElement, fmt::format("{} with shape {}", slot.name, describe(shape)));
+      elements += count_of(shape);
+      require_checking_memory(elements, fmt::format("{} with shape {}", slot.name, describe(shape)));
       const TensorSpec spec{.name = slot.name, .axes = slot.axes, .shape = working_shape(shape)};
       if (problem_.op->flattens_leading_axes && shape != found.front().second.shape()) {
         refuse("{} has shape {} and {} has shape {}: they must be equal", slot.name, describe(shape),

@@ -11,7 +11,6 @@ namespace {
 constexpr int64_t kLargestWholeCase = 1 << 21;
 constexpr int64_t kSampleElements = 1 << 17;
 constexpr int kSamples = 4;
-constexpr double kCheckingBytesPerElement = 48;
 
 void resize(Case& part, const std::string& symbol, int64_t extent) {
   part.sizes[symbol] = extent;
@@ -68,7 +67,7 @@ Tensor Sample::read(Backend& backend, const TensorSpec& spec, View whole) const 
 std::vector<Sample> take_samples(Backend& backend, const Call& call) {
   std::vector<Sample> samples = plan_samples(*call.problem);
   for (Sample& sample : samples) {
-    require_memory(static_cast<double>(sample.part.element_count()) * kCheckingBytesPerElement, "checking this case");
+    require_checking_memory(sample.part.element_count(), "checking this case");
     for (const TensorSpec& spec : sample.part.inputs)
       sample.part.given[spec.name] = sample.read(backend, spec, call.inputs.at(spec.name));
   }
