@@ -37,16 +37,10 @@ __device__ inline float strided_sum(float value, int first_step) {
   return value;
 }
 
-// Named barriers. One side arrives and the other waits, and `kThreads` counts both.
+// A named barrier among `kThreads` of the block's threads.
 template <int kThreads>
 __device__ void barrier_wait(int id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
-}
-
-template <int kThreads>
-__device__ void barrier_arrive(int id) {
-  __syncwarp();
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
 }
 
 // The same in all lanes, which the compiler cannot tell from threadIdx.

@@ -19,22 +19,25 @@ constexpr int kFewestSlots = 1;
 constexpr int kMostSlots = 4;
 constexpr int kTeam = kSize / 16;  // Warps of each kind.
 constexpr int kTeamThreads = kTeam * kWarp;
-enum Barrier { kValueWarps = 1, kKeyWarps, kExchangeFull, kExchangeFree };
+enum Barrier { kValueWarps = 1, kKeyWarps };
 using State = Fragment<kSize>;
 
 // What the value warps hand to the key warps. The slots follow it in shared memory.
-struct Exchange {
+struct alignas(16) Exchange {
   Tile<kSize> state[kTeam], dz[kTeam];      // (value, key)
-  Tile<kSize> u, dx;                        // (token, value)
+  LeftOperand u[kTeam], dx[kTeam];          // (token, value)
   Tile<16> d_triangles[4];                  // Of AB, AK, RB and RK.
   float partial[kTeam][kGradients][kSize];  // Of one token, if stepwise.
+  Signal full, free;                        // Not bar.arrive, whose ordering racecheck does not see here.
+
+  __device__ void await_free(int round) {
+    if (round > 0) free.wait(round - 1);
+  }
 };
 
 __device__ int first_key() { return 16 * (warp_id() - kTeam); }
 __device__ void sync_value_warps() { barrier_wait<kTeamThreads>(kValueWarps); }
-__device__ void await_exchange(bool in_use) {
-  if (in_use) barrier_wait<2 * kTeamThreads>(kExchangeFree);
-}
+__device__ void sync_key_warps() { barrier_wait<kTeamThreads>(kKeyWarps); }
 
 // Takes the state's gradient back through a chunk. Leaves the rounded dZ in `dz`, and returns dX.
 __device__ Square carry_gradient(const BackwardSlot& slot, const Square& d_o, State& gradient, State& dz) {
@@ -70,7 +73,7 @@ __device__ void carry_gradient_only(const BackwardSlot& slot, int count, State& 
 }
 
 __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, const BackwardSlot& slot,
-                            const PackedPart& checkpoint, State& gradient, Exchange& exchange, bool exchange_in_use) {
+                            const PackedPart& checkpoint, State& gradient, Exchange& exchange, int round) {
   const Square d_o = transposed_block(slot.d_o, first_value());
   State dz;
   const Square dx = carry_gradient(slot, d_o, gradient, dz);
@@ -82,11 +85,11 @@ __device__ void step_values(const Rwkv7Backward& p, const Chunk<kSize>& chunk, c
   const Square u = solve<kSize>(state, transposed_block(slot.v, first_value()), slot);
   write_transposed(dv, chunk.in<Bf16>(p.dv) + first_value(), chunk.pitch(), chunk.count);
 
-  await_exchange(exchange_in_use);
+  exchange.await_free(round);
   state.store(exchange.state[warp_id()]);
   dz.store(exchange.dz[warp_id()]);
-  u.store_transposed(exchange.u, first_value());
-  dx.store_transposed(exchange.dx, first_value());
+  exchange.u[warp_id()].store_transposed(u);
+  exchange.dx[warp_id()].store_transposed(dx);
 }
 
 // With respect to the scaled operands, for this warp's 16 key channels.
@@ -105,8 +108,8 @@ __device__ KeyGradients through_states(const BackwardSlot& slot, const Exchange&
   float2 state_dots[2] = {};  // For channels lane_row() and lane_row() + 8.
 #pragma unroll 2
   for (int part = 0; part < kTeam; ++part) {
-    const Square dx = Square::load(exchange.dx, 16 * part), d_o = Square::load(slot.d_o, 16 * part);
-    const Square u = Square::load(exchange.u, 16 * part), v = Square::load(slot.v, 16 * part);
+    const Square dx = exchange.dx[part].load(), d_o = Square::load(slot.d_o, 16 * part);
+    const Square u = exchange.u[part].load(), v = Square::load(slot.v, 16 * part);
     const Square state = Square::load_transposed(exchange.state[part], first_key()),
                  dz = Square::load_transposed(exchange.dz[part], first_key());
     add_product_transposed(triangle, either(which < 2, dx, d_o), either(which % 2 == 0, u, v));
@@ -184,11 +187,16 @@ struct Sources {
   }
 
   __device__ Sources(const Rwkv7Inputs& in, const Chunk<kSize>& chunk) {
+    if (!is_gated(in)) return;
+    const int64_t start = chunk.first_row * kSize + first_key() + lane_col();
 #pragma unroll
-    for (int i = 0; i < Square::kPairs; ++i) {
-      if (!is_gated(in) || Square::row(i) >= chunk.count) continue;
-      first[i] = *reinterpret_cast<const uint32_t*>(chunk.in<Bf16>(in.kk) + offset(chunk, i));
-      second[i] = *reinterpret_cast<const uint32_t*>(chunk.in<Bf16>(in.a) + offset(chunk, i));
+    for (int half = 0; half < 2; ++half) {
+      const int64_t pair = (start + min(Square::row(half), chunk.count - 1) * chunk.pitch()) >> 1;
+#pragma unroll
+      for (int i = half; i < Square::kPairs; i += 2) {
+        first[i] = static_cast<const uint32_t*>(in.kk)[pair + i / 2 * 4];
+        second[i] = static_cast<const uint32_t*>(in.a)[pair + i / 2 * 4];
+      }
     }
   }
 };
@@ -297,6 +305,7 @@ __device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ri
       ring.await_full();
       carry_gradient_only(slot, chunk.count, gradient);
       ring.release();
+      ring.release();  // For the key warps, which skip this turn.
       continue;
     }
     PackedPart checkpoint;
@@ -305,12 +314,13 @@ __device__ void run_value_warp(const Rwkv7Backward& p, const Head& head, Ring ri
       prefetch_line(reinterpret_cast<const char*>(checkpoint_at(index - 2)) + 128 * threadIdx.x);
     ring.await_full();
     if (slot.stepwise) {
-      await_exchange(ring.turn() > duty.first);
+      exchange.await_free(duty.round(ring.turn()));
       consume_stepwise(p, chunk, slot, checkpoint, gradient, exchange);
     } else {
-      step_values(p, chunk, slot, checkpoint, gradient, exchange, ring.turn() > duty.first);
+      step_values(p, chunk, slot, checkpoint, gradient, exchange, duty.round(ring.turn()));
     }
-    barrier_arrive<2 * kTeamThreads>(kExchangeFull);
+    exchange.full.arrive();
+    ring.release();
   }
   if (duty.first == 0) store_state(gradient, p.dinitial_state, head);
 }
@@ -322,18 +332,17 @@ __device__ void run_key_warp(const Rwkv7Backward& p, const Head& head, Ring ring
     const Chunk<kSize> chunk(head, ring.turns - 1 - ring.turn());
     const BackwardSlot& slot = slots[ring.slot];
     const Sources sources(p.in, chunk);
-    const auto release_exchange = [&] {
-      if (ring.turn() + duty.step < ring.turns) barrier_arrive<2 * kTeamThreads>(kExchangeFree);
-    };
-    barrier_wait<2 * kTeamThreads>(kExchangeFull);
+    exchange.full.wait(duty.round(ring.turn()));
+    ring.await_full();
     if (slot.stepwise) {
-      release_exchange();
+      exchange.free.arrive();
     } else {
       Square triangle;
       KeyGradients d = through_states(slot, exchange, triangle);
-      release_exchange();
+      exchange.free.arrive();
+      sync_key_warps();
       triangle.store(exchange.d_triangles[warp_id() - kTeam]);
-      barrier_wait<kTeamThreads>(kKeyWarps);
+      sync_key_warps();
       add_through_triangles(d, slot, exchange);
       write_key_gradients(p, chunk, slot, d, sources);
     }
@@ -348,7 +357,11 @@ __global__ void __launch_bounds__(2 * kTeamThreads + kMostSlots * kWarp)
   BackwardSlot* slots = reinterpret_cast<BackwardSlot*>(exchange + 1);
   const Head head(p.in, blockIdx.x / blocks_per_head);
   const Duty duty(blocks_per_head);
-  const Ring ring = Ring::open(slot_count, head, kTeamThreads);
+  if (threadIdx.x == 0) {
+    exchange->full.expect_threads(kTeamThreads);
+    exchange->free.expect_threads(kTeamThreads);
+  }
+  const Ring ring = Ring::open(slot_count, head, 2 * kTeamThreads);
   const int warp = uniform_warp_id();
   if (warp < kTeam)
     run_value_warp(p, head, ring, duty, slots, *exchange);

@@ -71,6 +71,8 @@ struct Duty {
   static int blocks_per_head(int64_t heads) { return 2 * heads <= current_device().multiprocessors ? 2 : 1; }
   __device__ explicit Duty(int blocks) : first(blockIdx.x % blocks), step(blocks) {}
   __device__ bool covers(int turn) const { return (turn & (step - 1)) == first; }
+  // How many turns this block has covered before one that it covers.
+  __device__ int round(int turn) const { return turn >> (step - 1); }
 };
 
 }  // namespace warpgauge::rwkv7

@@ -115,7 +115,8 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
     p.checkpoints = {static_cast<char*>(workspace.data) + recurrent_backward_scratch(in), rwkv7_checkpoint_bytes(in)};
   Status status = check_workspace(p.checkpoints, rwkv7_checkpoint_bytes(in));
   if (status.ok() && !saved) {
-    const Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints};
+    Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints};
+    rebuild.in.r = in.k;  // States do not depend on r, so this pass need not fetch it from memory.
     status = chunked ? launch_chunked(rebuild, stream) : launch_recurrent(rebuild, stream);
   }
   if (!status.ok()) return status;

@@ -77,15 +77,6 @@ struct Fragment {
     for (int i = 0; i < kPairs; ++i) tile.set_pair(row(i), col(i), pairs[i]);
   }
 
-  template <class Target>
-  __device__ void store_transposed(Target& tile, int first_col) const {
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      tile.at(col(i), first_col + row(i)) = pairs[i].x;
-      tile.at(col(i) + 1, first_col + row(i)) = pairs[i].y;
-    }
-  }
-
   __device__ Fragment rounded() const {
     return from([&](int i) { return float2{to_tf32(pairs[i].x), to_tf32(pairs[i].y)}; });
   }
@@ -107,6 +98,34 @@ struct Fragment {
 };
 
 using Square = Fragment<16>;
+
+// A square in the register order of mma's left operand, so that it loads as two vectors and needs no moves.
+struct alignas(16) LeftOperand {
+  float data[2][160];
+
+  // Rows r and r + 8 of a column lie side by side. The skew keeps the stores free of bank conflicts.
+  __device__ static int offset(int row, int col) { return 16 * row + 8 * (row / 2) + 2 * col; }
+
+  __device__ void store_transposed(const Square& square) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float* to = &data[half][offset(lane_col(), lane_row())];
+      *reinterpret_cast<float2*>(to) = {square.pairs[half].x, square.pairs[half + 2].x};
+      *reinterpret_cast<float2*>(to + 16) = {square.pairs[half].y, square.pairs[half + 2].y};
+    }
+  }
+
+  __device__ Square load() const {
+    Square square;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto four = Vector<float>::load(&data[half][offset(lane_row(), lane_col())]);
+      square.pairs[2 * half] = {four[0], four[2]};
+      square.pairs[2 * half + 1] = {four[1], four[3]};
+    }
+    return square;
+  }
+};
 
 __device__ inline float2 operator*(float2 one, float2 other) { return {one.x * other.x, one.y * other.y}; }
 __device__ inline float2 operator*(float2 pair, float factor) { return {pair.x * factor, pair.y * factor}; }
