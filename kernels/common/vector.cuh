@@ -123,6 +123,13 @@ __device__ inline float fast_reciprocal(float x) {
 
 __device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Brings a range aligned to 16 bytes into L2. Does nothing before Hopper.
+__device__ inline void prefetch_bulk([[maybe_unused]] const void* address, [[maybe_unused]] unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 template <class T>
 __device__ T* dynamic_shared() {
   extern __shared__ uint4 shared_memory[];

@@ -2,7 +2,10 @@
 //
 // Almost all traffic is stores, which DRAM takes fastest in address order. So neighbouring warps write short,
 // neighbouring stretches of one output. Each warp routes its token for itself in registers while its input is in
-// flight.
+// flight. A trickle of reads would keep turning DRAM's bus around, so the inputs are brought into L2 in bursts, and
+// the stores are marked to leave L2 first.
+#include <bit>
+
 #include "sse/shared.cuh"
 
 namespace warpgauge {
@@ -11,30 +14,37 @@ namespace {
 
 constexpr int kWarps = 4;
 
+// The first sixteenth of a burst's tokens ask for all of the next burst.
+constexpr unsigned kRowsPerAsker = 16;
+
 struct Tuning {
   const char* name;
   int chunks;      // That a lane loads.
   int partitions;  // That a warp writes them to, at most.
-  bool by_tensor;  // One output after another, and not token by token.
+  int burst_kib = 1024;
 };
 
 constexpr Tuning kTunings[] = {
-    {"load1_store2", 1, 2, false}, {"load1_store2_by_tensor", 1, 2, true},
-    {"load1_store4", 1, 4, false}, {"load1_store4_by_tensor", 1, 4, true},
-    {"load1_store8", 1, 8, false}, {"load1_store8_by_tensor", 1, 8, true},
-    {"load2_store1", 2, 1, false}, {"load2_store1_by_tensor", 2, 1, true},
-    {"load2_store2", 2, 2, false}, {"load2_store2_by_tensor", 2, 2, true},
-    {"load2_store4", 2, 4, false}, {"load2_store4_by_tensor", 2, 4, true},
-    {"load2_store8", 2, 8, false}, {"load2_store8_by_tensor", 2, 8, true},
-    {"load4_store1", 4, 1, false}, {"load4_store1_by_tensor", 4, 1, true},
-    {"load4_store2", 4, 2, false}, {"load4_store2_by_tensor", 4, 2, true},
-    {"load4_store4", 4, 4, false}, {"load4_store4_by_tensor", 4, 4, true},
+    {"load1_store2", 1, 2},
+    {"load2_store2", 2, 2},
+    {"load4_store1", 4, 1},
+    {"load4_store2", 4, 2},
+    {"load4_store1_burst512", 4, 1, 512},
+    {"load4_store1_burst2048", 4, 1, 2048},
+    {"load4_store1_no_burst", 4, 1, 0},
 };
 
-const char* preferred_tuning(int partitions) {
-  if (partitions <= 4) return "load4_store1_by_tensor";
-  if (partitions <= 8) return "load1_store2_by_tensor";
-  return "load4_store1_by_tensor";
+const char* preferred_tuning(int64_t row_chunks) {
+  if (row_chunks <= kWarp) return "load1_store2";
+  return row_chunks <= 2 * kWarp ? "load2_store2" : "load4_store1";
+}
+
+template <class T, class Chunk>
+__device__ void store_streaming(const Chunk& chunk, T* to) {
+  if constexpr (sizeof(Chunk) == sizeof(uint4))
+    __stcs(reinterpret_cast<uint4*>(to), bit_cast<uint4>(chunk));
+  else
+    chunk.store(to);
 }
 
 enum Tensor { kQ, kK, kV, kG, kTensors };
@@ -44,8 +54,18 @@ struct Split {
   unsigned pieces;  // Of a row.
   unsigned groups;  // Of partitions.
   int group_size;
-  bool by_tensor;
+  unsigned burst;  // Tokens whose input is fetched together: a power of two, or 0 for no such fetch.
 };
+
+template <class T>
+__device__ void prefetch_next_burst(const T* input, int64_t width, unsigned token, unsigned tokens, unsigned stretch,
+                                    const Split& split) {
+  const unsigned position = token & (split.burst - 1);
+  if (position >= split.burst / kRowsPerAsker) return;
+  const int64_t share = stretch + int64_t{lane_id()} * split.pieces * split.groups;
+  const int64_t row = int64_t{token} - position + split.burst + position * kRowsPerAsker + share;
+  if (share < kRowsPerAsker && row < tokens && width > 0) prefetch_bulk(input + row * width, width * sizeof(T));
+}
 
 template <class T, class Chunk, int kChunks, int kPerLane>
 __global__ void __launch_bounds__(kWarps* kWarp)
@@ -54,15 +74,16 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   const unsigned stretch = warp % (split.pieces * split.groups);
   const unsigned rest = warp / (split.pieces * split.groups);
   const unsigned tokens = p.shape.tokens;
-  const int tensor = split.by_tensor ? rest / tokens : rest % kTensors;
-  const int64_t token = split.by_tensor ? rest - tensor * tokens : rest / kTensors;
+  const int tensor = rest / tokens;
+  const int64_t token = rest - tensor * tokens;
   const unsigned group = stretch / split.pieces;
   const int64_t width = tensor == kV ? value_width(p.shape) : key_width(p.shape);
   const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kWarp + lane_id()) * Chunk::kSize;
   const auto of_tensor = [&](auto* q, auto* k, auto* v, auto* g) {
     return tensor < kV ? (tensor == kQ ? q : k) : (tensor == kV ? v : g);
   };
-  const T* from = static_cast<const T*>(of_tensor(p.q, p.k, p.v, p.g)) + token * width + col;
+  const T* input = static_cast<const T*>(of_tensor(p.q, p.k, p.v, p.g));
+  const T* from = input + token * width + col;
   const auto for_each_chunk = [&](auto visit) {
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
@@ -72,6 +93,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   await_previous_kernel();
   Chunk chunks[kChunks];
   for_each_chunk([&](int i, int offset) { chunks[i] = Chunk::load(from + offset); });
+  prefetch_next_burst(input, width, token, tokens, stretch, split);
   const Router<T, kPerLane> router(p, token);
   if (stretch == 0 && tensor == kQ) router.write(p, token);
 
@@ -82,11 +104,12 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   for (int n = first; n < min(first + split.group_size, p.shape.partitions); ++n, to += width) {
     const auto [probability, rank] = router.place_of(n);
     if (rank >= (tensor == kQ ? p.num_reader : p.num_writer)) {
-      for_each_chunk([&](int, int offset) { Chunk{}.store(to + offset); });
+      for_each_chunk([&](int, int offset) { store_streaming(Chunk{}, to + offset); });
     } else {
       const float weight = tensor < kV ? probability : 1;
-      for_each_chunk(
-          [&](int i, int offset) { Chunk::from([&](int j) { return chunks[i][j] * weight; }).store(to + offset); });
+      for_each_chunk([&](int i, int offset) {
+        store_streaming(Chunk::from([&](int j) { return chunks[i][j] * weight; }), to + offset);
+      });
     }
   }
 }
@@ -96,16 +119,15 @@ Status launch_split(const SseForward& p, const Tuning& tuning, int64_t row_chunk
   const int64_t pieces = ceil_div(row_chunks, kChunks * kWarp);
   const int64_t groups = ceil_div(p.shape.partitions, tuning.partitions);
   static_assert(kWarps == kTensors, "the grid below has no spare warps");
-  const Grid grid{.blocks = p.shape.tokens * pieces * groups,
-                  .threads = kWarps * kWarp,
-
-                  .early_start = true};
+  const Grid grid{.blocks = p.shape.tokens * pieces * groups, .threads = kWarps * kWarp, .early_start = true};
   if (grid.blocks > UINT32_MAX / kWarps) return unsupported("the case needs more than 2^32 warps");
   const auto kernel = p.shape.partitions <= kWarp ? forward_kernel<T, Chunk, kChunks, 1>
                                                   : forward_kernel<T, Chunk, kChunks, kSseMostPartitions / kWarp>;
+  const int64_t burst = sizeof(Chunk) == sizeof(uint4) ? tuning.burst_kib * 1024 / (row_chunks * sizeof(Chunk)) : 0;
   return launch(tuning.name, kernel, grid, stream, p,
                 Split{static_cast<unsigned>(pieces), static_cast<unsigned>(groups),
-                      static_cast<int>(ceil_div(p.shape.partitions, groups)), tuning.by_tensor});
+                      static_cast<int>(ceil_div(p.shape.partitions, groups)),
+                      burst < p.shape.tokens ? std::bit_floor(static_cast<unsigned>(burst)) : 0});
 }
 
 }  // namespace
@@ -121,10 +143,10 @@ Status sse_forward(const SseForward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   const bool aligned = aligned_to(16, p.q, p.k, p.v, p.g, p.q_out, p.k_out, p.v_out, p.g_out);
-  const sse::Tuning* tuning =
-      find_variant(sse::kTunings, p.variant != nullptr ? p.variant : sse::preferred_tuning(p.shape.partitions));
-  if (tuning == nullptr) return unknown_variant();
   return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
+    const sse::Tuning* tuning =
+        find_variant(sse::kTunings, p.variant != nullptr ? p.variant : sse::preferred_tuning(chunks));
+    if (tuning == nullptr) return unknown_variant();
     if (tuning->chunks == 1) return sse::launch_split<T, Chunk, 1>(p, *tuning, chunks, stream);
     return tuning->chunks == 2 ? sse::launch_split<T, Chunk, 2>(p, *tuning, chunks, stream)
                                : sse::launch_split<T, Chunk, 4>(p, *tuning, chunks, stream);
