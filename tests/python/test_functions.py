@@ -26,6 +26,11 @@ FUNCTIONS = {
         exact_sse,
         lambda: [*(normal(2, 5, 3, 16) for _ in range(4)), normal(2, 5, 6, dtype=torch.float32)],
     ),
+    "sse_with_unused_outputs": (
+        lambda *x: warpgauge.softmax_and_mask(*x, 2, 1)[1:4],
+        lambda *x: [output + 0 * x[0].sum() for output in exact_sse(*x)[1:4]],
+        lambda: [*(normal(2, 5, 3, 16) for _ in range(4)), normal(2, 5, 6, dtype=torch.float32)],
+    ),
     "chunk": (
         lambda *x: warpgauge.chunk_rwkv7(*x)[:1],
         lambda *x: float64_ops.rwkv7(x, 0 * state().double(), 1)[:1],

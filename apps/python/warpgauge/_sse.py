@@ -91,10 +91,19 @@ def _backward(saved: list[Tensor], incoming: list[Tensor]) -> Gradients:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
     ctx.save_for_backward(*inputs[:2], *output[4:])
+    ctx.layouts = [(tensor.shape, tensor.dtype) for tensor in output[:5]]
+    ctx.set_materialize_grads(False)  # Or each backward pass would fill zeros for the masks.
+
+
+def _gradients(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
+    saved = list(ctx.saved_tensors)
+    filled = [
+        saved[0].new_zeros(shape, dtype=dtype) if gradient is None else gradient
+        for gradient, (shape, dtype) in zip(incoming[:5], ctx.layouts, strict=True)
+    ]
+    return *_backward(saved, filled), None, None
 
 
 _forward.register_fake(_forward_outputs)
 _backward.register_fake(_backward_outputs)
-_forward.register_autograd(
-    lambda ctx, *incoming: (*_backward(list(ctx.saved_tensors), list(incoming[:5])), None, None), setup_context=_save
-)
+_forward.register_autograd(_gradients, setup_context=_save)
