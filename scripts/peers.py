@@ -81,10 +81,13 @@ def topk(axes: Axes, dtype: torch.dtype, is_backward: bool, _sse_module: ModuleT
         """Leaves out the bitmatrix, which favours this peer."""
         return [x.gather(1, x.topk(k, sorted=False).indices.sort().values).softmax(-1)]
 
+    def upstream(x: Tensor) -> Sequence[Tensor]:
+        """Its `topk` would also build the dispatch tables, which ours leaves until they are read."""
+        return importlib.import_module("triton_kernels.topk").TopK.apply(x, k, True, 1, None, None, False)[:1]
+
     rows, k = axes["rows"], axes["k"]
-    upstream = imported("triton_kernels.topk", "topk")
     implementations = {"tuned": wrap(lambda x: [warpgauge.topk(x, k).vals]), **with_pytorch(plain, wrap)}
-    implementations["triton_kernels"] = wrap(lambda x: [upstream(x, k).vals])
+    implementations["triton_kernels"] = wrap(upstream)
     shapes = [(rows, axes["cols"]), (rows, k)][: 1 + is_backward]
     return Problem(
         lambda: [normal(dtype, *shape) for shape in shapes], wrap(lambda x: float64_ops.topk(x, k)[:1]), implementations
@@ -170,7 +173,8 @@ def rwkv7(axes: Axes, dtype: torch.dtype, is_backward: bool, _sse_module: Module
             "torch.compile": wrap(torch.compile(plain, dynamic=False), False),
         }
     else:
-        implementations |= {"fla_chunk": wrap(chunk, False), "fla_chunk_safe_gate": wrap(chunk, False, safe_gate=True)}
+        # A promised bound on the decay lets this peer use longer chunks and more tensor-core code.
+        implementations |= {"fla_chunk": wrap(chunk, False), "fla_chunk_bounded": wrap(chunk, False, lower_bound=-0.61)}
     if not is_backward:
         implementations["fla_recurrent"] = wrap(imported("fla.ops.rwkv7", "fused_mul_recurrent_rwkv7"), True)
     return Problem(make_inputs, wrap(plain, False), implementations, lambda tensor: tensor[:1, :, :1])
