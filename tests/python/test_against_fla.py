@@ -50,7 +50,8 @@ class Layer(nn.Module):
         r, w, k, v, a, gate = self.project(shifted).unflatten(-1, (6, HEADS, -1)).unbind(2)
         kk, a = nn.functional.normalize(k, dim=-1), a.sigmoid()
         o, _ = self.recurrence(*(tensor.bfloat16() for tensor in (r, -0.6065 * w.sigmoid(), k * a, v, -kk, kk * a)))
-        x = x + self.out((nn.functional.layer_norm(o.float(), o.shape[-1:]) * gate.sigmoid()).flatten(2))
+        # Normalising each head, as the full model does, is chaotic: rounding alone then moves the loss by 1 to 5%.
+        x = x + self.out((o.float() / 8 * gate.sigmoid()).flatten(2))
         return x + self.feed_forward(x)
 
 
@@ -61,13 +62,14 @@ def loss_curve(recurrence):
     model = nn.Sequential(
         nn.Embedding(256, WIDTH), Layer(recurrence), Layer(recurrence), nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256)
     ).cuda()
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-3)
+    optimiser = torch.optim.AdamW(model.parameters(), 5e-4)
     losses = []
     for starts in torch.randint(len(text) - TOKENS - 1, (200, BATCH, 1)).cuda():
         window = text[starts + torch.arange(TOKENS + 1, device="cuda")]
         loss = nn.functional.cross_entropy(model(window[:, :-1]).mT, window[:, 1:])
         optimiser.zero_grad()
         loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
         losses.append(loss.detach())
     return torch.stack(losses)
