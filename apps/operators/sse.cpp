@@ -43,9 +43,10 @@ std::vector<Point> sweep(Random& random) {
   for (const int64_t tokens : {0, 70001})
     points.push_back({{{"batch", 1}, {"tokens", tokens}, {"heads", 1}, {"head_dim", 8}, {"partitions", 3}}});
   // Around one and two bursts of the forward kernel's prefetching, and around its choices by row width.
-  for (const int64_t tokens : {128, 129, 270})
+  for (const int64_t tokens : {256, 257, 530})
     points.push_back({{{"tokens", tokens}, {"heads", 32}, {"head_dim", 128}, {"value_dim", 8}, {"partitions", 2}}});
-  for (const int64_t heads : {32, 33, 64, 65}) points.push_back({{{"tokens", 3}, {"heads", heads}, {"head_dim", 8}}});
+  for (const int64_t heads : {16, 17, 32, 33, 64, 65})
+    points.push_back({{{"tokens", 3}, {"heads", heads}, {"head_dim", 8}}});
   for (const int64_t partitions : {1, 2, 3, 4, 6, 8, 16, 31, 32, 33, 64, 100, 255, 256}) {
     for (int repeat = 0; repeat < 4; ++repeat) {
       const bool few = partitions <= 8;

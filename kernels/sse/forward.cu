@@ -16,26 +16,31 @@ constexpr int kWarps = 4;
 
 // The first sixteenth of a burst's tokens ask for all of the next burst.
 constexpr unsigned kRowsPerAsker = 16;
+// More stores than this would push the next burst out of L2 before it is read.
+constexpr int kMostBurstOutputKib = 32 * 1024;
 
 struct Tuning {
   const char* name;
   int chunks;      // That a lane loads.
   int partitions;  // That a warp writes them to, at most.
-  int burst_kib = 1024;
+  int burst_kib = 2048;
 };
 
 constexpr Tuning kTunings[] = {
     {"load1_store2", 1, 2},
+    {"load1_store4", 1, 4},
+    {"load1_store8", 1, 8},
     {"load2_store2", 2, 2},
     {"load4_store1", 4, 1},
     {"load4_store2", 4, 2},
-    {"load4_store1_burst512", 4, 1, 512},
-    {"load4_store1_burst2048", 4, 1, 2048},
+    {"load4_store1_burst1024", 4, 1, 1024},
     {"load4_store1_no_burst", 4, 1, 0},
 };
 
+// A warp that writes under 2 KB spends more time on routing than DRAM does on its stores.
 const char* preferred_tuning(int64_t row_chunks) {
-  if (row_chunks <= kWarp) return "load1_store2";
+  if (row_chunks <= kWarp / 2) return "load1_store8";
+  if (row_chunks <= kWarp) return "load1_store4";
   return row_chunks <= 2 * kWarp ? "load2_store2" : "load4_store1";
 }
 
@@ -123,7 +128,8 @@ Status launch_split(const SseForward& p, const Tuning& tuning, int64_t row_chunk
   if (grid.blocks > UINT32_MAX / kWarps) return unsupported("the case needs more than 2^32 warps");
   const auto kernel = p.shape.partitions <= kWarp ? forward_kernel<T, Chunk, kChunks, 1>
                                                   : forward_kernel<T, Chunk, kChunks, kSseMostPartitions / kWarp>;
-  const int64_t burst = sizeof(Chunk) == sizeof(uint4) ? tuning.burst_kib * 1024 / (row_chunks * sizeof(Chunk)) : 0;
+  const int burst_kib = std::min(tuning.burst_kib, kMostBurstOutputKib / p.shape.partitions);
+  const int64_t burst = sizeof(Chunk) == sizeof(uint4) ? burst_kib * 1024 / (row_chunks * sizeof(Chunk)) : 0;
   return launch(tuning.name, kernel, grid, stream, p,
                 Split{static_cast<unsigned>(pieces), static_cast<unsigned>(groups),
                       static_cast<int>(ceil_div(p.shape.partitions, groups)),
