@@ -11,6 +11,7 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import sleep
 from types import ModuleType
 
 import torch
@@ -48,6 +49,7 @@ TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 TOLERANCES = {"bf16": 8e-3, "fp16": 1e-3, "fp32": 1e-5}
 ROTATION_BYTES = 200e6
 REPETITIONS = 9
+SETTLING_BYTES_PER_SECOND = 100e9
 
 
 def standard_cases(path: Path, patterns: list[str]) -> list[Row]:
@@ -117,9 +119,16 @@ def measure(case: Row, problem: peers.Problem, name: str, sets: list[list[Tensor
     return row
 
 
+def release_memory() -> None:
+    """Freeing gigabytes takes bandwidth for a while afterwards, which would slow whatever is timed next."""
+    reserved = torch.cuda.memory_reserved()
+    torch.cuda.empty_cache()
+    sleep(reserved / SETTLING_BYTES_PER_SECOND)
+
+
 def run_case(case: Row, sse_module: ModuleType | None, only: str) -> list[Row]:
     torch.compiler.reset()
-    torch.cuda.empty_cache()
+    release_memory()
     torch.manual_seed(0)
     family, direction = case["op"].split("_")
     axes = {name: int(value) for name, value in (word.split("=") for word in case["case"].split())}

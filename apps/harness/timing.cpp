@@ -10,7 +10,6 @@ namespace {
 constexpr double kRotationBytes = 200e6;
 constexpr double kMostSets = 64;
 constexpr double kWarmUpSeconds = 0.005;
-constexpr double kMeasuringSeconds = 0.03;
 constexpr double kDeviationsPerMad = 1.4826;
 
 class Collector final : public benchmark::BenchmarkReporter {
@@ -36,12 +35,16 @@ int rotating_sets(double footprint_bytes) {
   return static_cast<int>(std::min(kMostSets, std::ceil(kRotationBytes / std::max(footprint_bytes, 1.0))));
 }
 
-Timing measure(const Backend& backend, const Replay& replay, int calls, double expected_seconds) {
-  double once = expected_seconds > kMeasuringSeconds ? expected_seconds : replay.seconds();
+Timing measure(const Backend& backend, const Replay& replay, int calls, const std::vector<double>& earlier) {
+  double once = earlier.empty() ? replay.seconds() : earlier.back();
   double warmed = once;
   for (int round = 0; round < 20 && warmed < kWarmUpSeconds; ++round) warmed += once = replay.seconds();
-  const int repetitions =
-      once > kMeasuringSeconds ? 3 : static_cast<int>(std::clamp(kMeasuringSeconds / once, 7.0, 31.0));
+  Collector collector;
+  int repetitions = static_cast<int>(std::clamp(kMeasuringSeconds / once, 7.0, 31.0));
+  if (once > kMeasuringSeconds) {
+    for (const double seconds : earlier) collector.seconds.push_back(seconds / calls);
+    repetitions = 3 - static_cast<int>(earlier.size());
+  }
 
   std::exception_ptr failure;
   const auto body = [&](benchmark::State& state) {
@@ -53,7 +56,6 @@ Timing measure(const Backend& backend, const Replay& replay, int calls, double e
       }
     }
   };
-  Collector collector;
   benchmark::RegisterBenchmark("case", body)->UseManualTime()->Iterations(1)->Repetitions(repetitions);
   benchmark::RunSpecifiedBenchmarks(&collector, ".");
   benchmark::ClearRegisteredBenchmarks();

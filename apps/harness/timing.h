@@ -1,8 +1,13 @@
 #pragma once
 
+#include <vector>
+
 #include "harness/backend.h"
 
 namespace warpgauge::harness {
+
+// A replay that takes longer gets no warm-up, and three repetitions.
+inline constexpr double kMeasuringSeconds = 0.03;
 
 struct Timing {
   double seconds = 0;    // The median for one call.
@@ -12,8 +17,8 @@ struct Timing {
 
 // How many sets of buffers keep a case of this size out of the cache.
 int rotating_sets(double footprint_bytes);
-// Times a replay that makes `calls` calls. One that is already known to be long gets no warm-up.
-Timing measure(const Backend& backend, const Replay& replay, int calls, double expected_seconds = 0);
+// Times a replay that makes `calls` calls. Up to two `earlier` times of it count as repetitions if they are long.
+Timing measure(const Backend& backend, const Replay& replay, int calls, const std::vector<double>& earlier = {});
 // The time of a copy that reads and writes `bytes` in all.
 double copy_seconds(GpuBackend& backend, GpuBackend::Copier copier, double bytes);
 // The best bandwidth that a copy reaches, in bytes per second. Measured once per process.

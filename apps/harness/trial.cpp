@@ -154,8 +154,17 @@ class Trial {
           for (int call = 0; call < rounds * sets; ++call) runner_.run(sets_[call % sets].call());
         },
         runner_.capturable);
-    const Timing timing = measure(backend_, replay, rounds * sets, estimate);
-    check_answer(InputSet::second, replay.seconds, "replayed on new inputs, ");
+    // A long call's checks double as repetitions, or the slow baselines would take most of a run.
+    const bool is_long = estimate > kMeasuringSeconds;
+    std::vector<double> checks;
+    if (is_long && replay.timer != "graph") checks.push_back(estimate);
+    const auto recheck = [&] {
+      const auto timed_replay = [&] { checks.push_back(replay.seconds()); };
+      check_answer(InputSet::second, timed_replay, "replayed on new inputs, ");
+    };
+    if (is_long) recheck();
+    const Timing timing = measure(backend_, replay, rounds * sets, checks);
+    if (!is_long) recheck();
     report(timing, replay.timer, problem_.footprint_bytes() * sets < backend_.cache_bytes());
   }
 
@@ -218,6 +227,8 @@ void run_trial(Backend& backend, const Case& problem, const Implementation& impl
                const TrialOptions& options, Judge& judge, Row& row) {
   const std::string reason = implementation.declines(problem);
   if (!reason.empty()) throw Declined(reason);
+  // Measured before the case's buffers exist: freeing gigabytes of them takes bandwidth for a while afterwards.
+  if (options.timed && !options.once && backend.stream() != nullptr) memory_ceiling(*gpu().backend);
   Trial(backend, problem, implementation, variant, options, judge, row).run();
 }
 
