@@ -75,10 +75,14 @@ def loss_curve(recurrence):
     return torch.stack(losses)
 
 
+def largest_gap(losses, theirs):
+    return ((losses - theirs).abs() / theirs).max()
+
+
 def test_training_follows_the_same_loss_curve():
     ours, theirs = loss_curve(warpgauge.chunk_rwkv7), loss_curve(fla.chunk_rwkv7)
-    gap = ((ours - theirs).abs() / theirs).max()
-    print(
-        f"loss from {ours[0]:.4f} to {ours[-1]:.4f}, against {theirs[0]:.4f} to {theirs[-1]:.4f}; largest gap {gap:.3%}"
-    )
-    assert ours[-1] < ours[0] / 2 and gap < 0.01
+    without_dw = loss_curve(lambda r, w, *rest: warpgauge.chunk_rwkv7(r, w.detach(), *rest))
+    gap, faulty_gap = largest_gap(ours, theirs), largest_gap(without_dw, theirs)
+    print(f"loss from {ours[0]:.4f} to {ours[-1]:.4f}, against {theirs[0]:.4f} to {theirs[-1]:.4f}")
+    print(f"largest gap {gap:.3%}, or {faulty_gap:.3%} with the decay's gradient dropped")
+    assert ours[-1] < ours[0] / 2 and gap < 0.01 < faulty_gap
