@@ -36,16 +36,12 @@ def microseconds(row: Row) -> str:
 
 def table(heading: str, lines: list[list[str]]) -> str:
     cells = heading.split("|")
-    used = [column for column in range(len(cells)) if any(line[column] for line in lines)]
-    cells, *lines = ([line[column] for column in used] for line in [cells, *lines])
     return "".join(f"| {' | '.join(line)} |\n" for line in [cells, ["---"] * len(cells), *lines])
 
 
-def suite_table(headlines_only: bool) -> str:
+def suite_table() -> str:
     lines = []
     for key, rows in timed_cases(ROOT / "results/h100.csv").items():
-        if headlines_only and not HEADLINES.match(" ".join(key)):
-            continue
         tuned = rows["tuned"]
         baselines = [rows.get("naive"), rows.get("cublas") or rows.get("cub")]
         speedups = [f"{time_of(row) / time_of(tuned):.1f}×" if row else "" for row in baselines]
@@ -54,7 +50,8 @@ def suite_table(headlines_only: bool) -> str:
 
 
 def peer_table(headlines_only: bool) -> str:
-    lines = []
+    lines: list[list[str]] = []
+    losses: list[list[str]] = []
     for key, rows in timed_cases(ROOT / "results/h100-peers.csv").items():
         ours = rows.pop("tuned")
         if not rows:
@@ -63,8 +60,9 @@ def peer_table(headlines_only: bool) -> str:
         lead = round(time_of(best) / time_of(ours), 2)
         if not headlines_only or lead < 1 or HEADLINES.match(" ".join(key)):
             shown = f"{lead:.2f}×" if lead >= 1 else f"**{lead:.2f}×**"
-            lines.append([*key, microseconds(ours), best["impl"], microseconds(best), shown])
-    return table("Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up", lines)
+            section = losses if headlines_only and lead < 1 else lines
+            section.append([*key, microseconds(ours), best["impl"], microseconds(best), shown])
+    return table("Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up", lines + losses)
 
 
 def rewrite(path: Path, name: str, contents: str) -> None:
@@ -76,10 +74,8 @@ def rewrite(path: Path, name: str, contents: str) -> None:
 
 
 def main() -> None:
-    has_peers = (ROOT / "results/h100-peers.csv").exists()
-    tables = [suite_table(headlines_only=False), *([peer_table(headlines_only=False)] if has_peers else [])]
-    rewrite(ROOT / "docs/results.md", "tables", "\n".join(tables))
-    rewrite(ROOT / "README.md", "headlines", (peer_table if has_peers else suite_table)(headlines_only=True))
+    rewrite(ROOT / "docs/results.md", "tables", suite_table() + "\n" + peer_table(headlines_only=False))
+    rewrite(ROOT / "README.md", "headlines", peer_table(headlines_only=True))
 
 
 if __name__ == "__main__":
