@@ -15,6 +15,9 @@ inline DType dtype_of(Element type) {
   return type == Element::fp16 ? DType::fp16 : DType::fp32;
 }
 
+// For sizes that the operator's check has bounded.
+inline int int_size(const Case& problem, const std::string& symbol) { return static_cast<int>(problem.size(symbol)); }
+
 inline Stream stream_of(const Call& call) { return static_cast<Stream>(call.stream); }
 inline Workspace workspace_of(const Call& call) { return {call.workspace, call.workspace_bytes}; }
 

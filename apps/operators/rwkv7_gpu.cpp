@@ -10,14 +10,13 @@ constexpr int64_t kLongestCapturedBaseline = 16;
 
 Rwkv7Inputs inputs_of(const Call& call, Rwkv7Algorithm algorithm = Rwkv7Algorithm::automatic) {
   const Case& problem = *call.problem;
-  const auto small = [&](const std::string& symbol) { return static_cast<int>(problem.size(symbol)); };
   return {dtype_of(problem.dtype),
           problem.find_input("w")->type != problem.dtype,
           problem.size("sequences"),
           problem.size("B") * problem.size("T"),
-          small("H"),
-          small("K"),
-          small("V"),
+          int_size(problem, "H"),
+          int_size(problem, "K"),
+          int_size(problem, "V"),
           call.in("r"),
           call.in("w"),
           call.in("k"),

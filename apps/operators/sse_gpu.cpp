@@ -11,7 +11,7 @@ SseShape shape_of(const Case& problem, const std::string& router) {
           problem.size("H"),
           problem.size("K"),
           problem.size("V"),
-          static_cast<int>(problem.size("N"))};
+          int_size(problem, "N")};
 }
 
 SseForward forward_arguments(const Call& call) {

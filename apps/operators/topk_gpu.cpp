@@ -4,7 +4,6 @@
 namespace warpgauge::operators {
 namespace {
 
-int small(const Call& call, const std::string& symbol) { return static_cast<int>(call.problem->size(symbol)); }
 bool applies_softmax(const Call& call) { return call.problem->parameter("apply_softmax", 1) != 0; }
 ValidRows valid_rows(const Case& problem) {
   return {static_cast<int64_t>(problem.parameter("n_rows", static_cast<double>(problem.size("rows"))))};
@@ -13,8 +12,8 @@ ValidRows valid_rows(const Case& problem) {
 TopkForward forward_arguments(const Call& call) {
   return {dtype_of(call.problem->dtype),
           call.problem->size("rows"),
-          small(call, "cols"),
-          small(call, "k"),
+          int_size(*call.problem, "cols"),
+          int_size(*call.problem, "k"),
           applies_softmax(call),
           call.in("x"),
           {call.out("y_vals"), call.out<int16_t>("y_indx"), call.out<uint32_t>("bitmatrix")},
@@ -25,24 +24,15 @@ TopkForward forward_arguments(const Call& call) {
 }
 
 TopkBackward backward_arguments(const Call& call) {
-  return {dtype_of(call.problem->dtype),
-          call.problem->size("rows"),
-          small(call, "cols"),
-          small(call, "k"),
-          applies_softmax(call),
-          call.in("x"),
-          call.in<int16_t>("y_indx"),
-          call.in("dy_vals"),
-          call.out("dx"),
-          row_stride(call, "x"),
-          valid_rows(*call.problem),
-          call.variant};
+  return {dtype_of(call.problem->dtype), call.problem->size("rows"), int_size(*call.problem, "cols"),
+          int_size(*call.problem, "k"),  applies_softmax(call),      call.in("x"),
+          call.in<int16_t>("y_indx"),    call.in("dy_vals"),         call.out("dx"),
+          row_stride(call, "x"),         valid_rows(*call.problem),  call.variant};
 }
 
 TopkRouting routing_arguments(const Call& call) {
-  return {call.problem->size("entries"),        small(call, "cols"),
-          call.in<int16_t>("y_indx"),           call.out<int32_t>("col_sum"),
-          call.out<int32_t>("col_sorted_indx"), call.out<int32_t>("row_sorted_indx")};
+  return {call.problem->size("entries"), int_size(*call.problem, "cols"),      call.in<int16_t>("y_indx"),
+          call.out<int32_t>("col_sum"),  call.out<int32_t>("col_sorted_indx"), call.out<int32_t>("row_sorted_indx")};
 }
 
 template <class Arguments, class Function>

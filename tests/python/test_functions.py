@@ -13,6 +13,10 @@ def exact_sse(q, k, v, g, e):
     return [*float64_ops.sse_expand(q, k, v, g, e.softmax(-1), 2, 1)[:4], e.softmax(-1)]
 
 
+def sse_inputs():
+    return [*(normal(2, 5, 3, 16) for _ in range(4)), normal(2, 5, 6, dtype=torch.float32)]
+
+
 def state():
     return normal(2, 4, 64, 64, dtype=torch.float32)
 
@@ -24,12 +28,12 @@ FUNCTIONS = {
     "sse": (
         lambda *x: warpgauge.softmax_and_mask(*x, 2, 1)[:5],
         exact_sse,
-        lambda: [*(normal(2, 5, 3, 16) for _ in range(4)), normal(2, 5, 6, dtype=torch.float32)],
+        sse_inputs,
     ),
     "sse_with_unused_outputs": (
         lambda *x: warpgauge.softmax_and_mask(*x, 2, 1)[1:4],
         lambda *x: [output + 0 * x[0].sum() for output in exact_sse(*x)[1:4]],
-        lambda: [*(normal(2, 5, 3, 16) for _ in range(4)), normal(2, 5, 6, dtype=torch.float32)],
+        sse_inputs,
     ),
     "chunk": (
         lambda *x: warpgauge.chunk_rwkv7(*x)[:1],
