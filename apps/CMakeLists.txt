@@ -11,12 +11,12 @@ add_custom_target(warpgauge_build_info BYPRODUCTS ${build_info} VERBATIM
   COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${build_info}
           -P ${PROJECT_SOURCE_DIR}/cmake/BuildInfo.cmake)
 
-file(GLOB harness CONFIGURE_DEPENDS harness/*.cpp)
-file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
+file(GLOB_RECURSE harness CONFIGURE_DEPENDS harness/*.cpp)
+file(GLOB_RECURSE operators CONFIGURE_DEPENDS operators/*.cpp)
 file(GLOB cli CONFIGURE_DEPENDS cli/*.cpp)
 if(WARPGAUGE_HAS_CUDA)
   list(FILTER harness EXCLUDE REGEX "/no_gpu\\.cpp$")
-  list(APPEND harness harness/gpu_backend.cu)
+  list(APPEND harness harness/device/gpu_backend.cu)
 else()
   list(FILTER operators EXCLUDE REGEX "_gpu\\.cpp$")
 endif()

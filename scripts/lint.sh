@@ -7,6 +7,7 @@ build=${WARPGAUGE_BUILD:-build}
 
 git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+scripts/check_includes.py
 ruff check --quiet
 ruff format --check --quiet
 mypy --cache-dir "$build/mypy"

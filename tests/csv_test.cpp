@@ -1,11 +1,11 @@
-#include "harness/csv.h"
+#include "harness/report/csv.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "harness/errors.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/text.h"
 
 namespace warpgauge::harness {
 namespace {

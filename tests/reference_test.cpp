@@ -3,7 +3,7 @@
 #include <numeric>
 #include <span>
 
-#include "harness/backend.h"
+#include "harness/device/backend.h"
 #include "operators/operators.h"
 #include "reference/softmax.h"
 #include "reference/sse.h"

@@ -1,4 +1,4 @@
-#include "harness/timing.h"
+#include "harness/run/timing.h"
 
 #include <gtest/gtest.h>
 

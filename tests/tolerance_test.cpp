@@ -1,4 +1,4 @@
-#include "harness/tolerance.h"
+#include "harness/check/tolerance.h"
 
 #include <gtest/gtest.h>
 

@@ -2,9 +2,9 @@
 
 #include "cli/jobs.h"
 #include "cli/run.h"
-#include "harness/errors.h"
-#include "harness/table.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/text.h"
+#include "harness/report/table.h"
 
 namespace warpgauge::cli {
 namespace {

@@ -2,11 +2,11 @@
 #include <set>
 
 #include "cli/verbs.h"
-#include "harness/csv.h"
-#include "harness/errors.h"
-#include "harness/files.h"
-#include "harness/table.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/files.h"
+#include "harness/base/text.h"
+#include "harness/report/csv.h"
+#include "harness/report/table.h"
 
 namespace warpgauge::cli {
 namespace {

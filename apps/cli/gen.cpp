@@ -1,7 +1,7 @@
 #include "cli/jobs.h"
-#include "harness/errors.h"
-#include "harness/files.h"
-#include "harness/fixture.h"
+#include "harness/base/errors.h"
+#include "harness/base/files.h"
+#include "harness/fixture/fixture.h"
 
 namespace warpgauge::cli {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "harness/errors.h"
-#include "harness/fixture.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/text.h"
+#include "harness/fixture/fixture.h"
 
 namespace warpgauge::cli {
 namespace fs = std::filesystem;

@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/verbs.h"
-#include "harness/table.h"
+#include "harness/report/table.h"
 
 namespace warpgauge::cli {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "build_info.h"
 #include "cli/run.h"
-#include "harness/errors.h"
-#include "harness/plugins.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/text.h"
+#include "harness/run/plugins.h"
 #include "operators/operators.h"
 
 namespace warpgauge::cli {

@@ -2,11 +2,11 @@
 #include <set>
 
 #include "cli/verbs.h"
-#include "harness/chart.h"
-#include "harness/csv.h"
-#include "harness/errors.h"
-#include "harness/files.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/files.h"
+#include "harness/base/text.h"
+#include "harness/report/chart.h"
+#include "harness/report/csv.h"
 
 namespace warpgauge::cli {
 namespace {

@@ -7,11 +7,11 @@
 #include <set>
 
 #include "build_info.h"
-#include "harness/csv.h"
-#include "harness/errors.h"
-#include "harness/files.h"
-#include "harness/junit.h"
-#include "harness/text.h"
+#include "harness/base/errors.h"
+#include "harness/base/files.h"
+#include "harness/base/text.h"
+#include "harness/report/csv.h"
+#include "harness/report/junit.h"
 
 namespace warpgauge::cli {
 namespace {

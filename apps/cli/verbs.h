@@ -1,7 +1,7 @@
 // The verbs, and the options that the command line fills in. Each returns an exit status.
 #pragma once
 
-#include "harness/schedule.h"
+#include "harness/run/schedule.h"
 
 namespace warpgauge::cli {
 

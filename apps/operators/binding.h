@@ -2,9 +2,9 @@
 #pragma once
 
 #include "baselines/baselines.h"
-#include "harness/cuda_handles.h"
-#include "harness/errors.h"
-#include "harness/operator.h"
+#include "harness/base/errors.h"
+#include "harness/device/cuda_handles.h"
+#include "harness/model/operator.h"
 
 namespace warpgauge::operators {
 

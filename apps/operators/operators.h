@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/operator.h"
+#include "harness/model/operator.h"
 
 namespace warpgauge::operators {
 

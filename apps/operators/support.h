@@ -1,8 +1,8 @@
 // What the families' descriptions share.
 #pragma once
 
-#include "harness/errors.h"
-#include "harness/operator.h"
+#include "harness/base/errors.h"
+#include "harness/model/operator.h"
 #include "reference/matrix.h"
 
 namespace warpgauge::operators {

@@ -1,0 +1,121 @@
+#include "harness/model/case.h"
+
+#include <algorithm>
+
+#include "harness/base/errors.h"
+#include "harness/model/operator.h"
+
+namespace warpgauge::harness {
+namespace {
+
+template <class Items>
+auto& named(Items& items, const std::string& name) {
+  const auto found = std::ranges::find_if(items, [&](const auto& item) { return item.name == name; });
+  if (found == items.end()) throw std::logic_error("no tensor is named " + name);
+  return *found;
+}
+
+TensorSpec spec_for(const Case& problem, const Slot& slot) {
+  TensorSpec spec{.name = slot.name, .type = slot.type.value_or(problem.dtype), .axes = slot.axes};
+  if (!slot.type_of.empty()) spec.type = named(problem.inputs, slot.type_of).type;
+  for (const std::string& symbol : slot.axes) spec.shape.push_back(problem.size(symbol));
+  count_of(spec.shape);
+  return spec;
+}
+
+}  // namespace
+
+int64_t Case::axis(const std::string& name, int64_t fallback) const {
+  return axes.contains(name) ? axes.at(name) : fallback;
+}
+
+double Case::parameter(const std::string& name, double fallback) const {
+  return parameters.contains(name) ? parameters.at(name) : fallback;
+}
+
+const TensorSpec* Case::find_input(const std::string& name) const {
+  const auto found = std::ranges::find(inputs, name, &TensorSpec::name);
+  return found == inputs.end() ? nullptr : &*found;
+}
+
+TensorSpec& Case::input(const std::string& name) { return named(inputs, name); }
+
+TensorSpec& Case::output(const std::string& name) { return named(outputs, name); }
+
+TensorSpec& Case::generate(const std::string& name, Fill fill) {
+  if (fill.stream == 0) fill.stream = scramble(inputs.size());
+  inputs.push_back(spec_for(*this, named(op->inputs, name)));
+  inputs.back().fill = fill;
+  return inputs.back();
+}
+
+void Case::derive(const std::string& symbol, int64_t value, const std::string& reason) {
+  for (const TensorSpec& spec : inputs) {
+    const size_t at = std::ranges::find(spec.axes, symbol) - spec.axes.begin();
+    if (at == spec.axes.size() || spec.shape[at] == value) continue;
+    const bool swapped = at > 0 && spec.shape[at - 1] == value;
+    refuse("{} has shape {}, but its axis {} must be {}: {}{}", spec.name, describe(spec.shape), symbol, value, reason,
+           swapped ? fmt::format("; swapping its {} and {} axes would fit", spec.axes[at - 1], symbol) : "");
+  }
+  sizes[symbol] = value;
+}
+
+void Case::complete() {
+  op->check(*this);
+  for (const Slot& slot : op->outputs) outputs.push_back(spec_for(*this, slot));
+  for (auto* specs : {&inputs, &outputs}) {
+    for (TensorSpec& spec : *specs) spec.offset = axis("offset");
+  }
+  op->arrange(*this);
+}
+
+int64_t Case::element_count() const {
+  int64_t total = 0;
+  for (const auto* specs : {&inputs, &outputs}) {
+    for (const TensorSpec& spec : *specs) total += count_of(spec.shape);
+  }
+  return total;
+}
+
+double Case::footprint_bytes() const {
+  double total = 0;
+  for (const auto* specs : {&inputs, &outputs}) {
+    for (const TensorSpec& spec : *specs) {
+      if (spec.overwrites.empty())
+        total += static_cast<double>(count_of(spec.shape) * size_of(spec.type)) * spec.copies;
+    }
+  }
+  return total;
+}
+
+double every_tensor_once(const Case& problem) {
+  double total = problem.footprint_bytes();
+  for (const TensorSpec& spec : problem.outputs) {
+    if (!spec.overwrites.empty()) total += static_cast<double>(count_of(spec.shape) * size_of(spec.type));
+  }
+  return total;
+}
+
+std::string case_label(const Operator& op, const Numbers& axes) {
+  std::string label;
+  for (const Axis& axis : op.axes) {
+    if (!axes.contains(axis.name)) continue;
+    const int64_t value = axes.at(axis.name);
+    label += fmt::format("{}{}={}", label.empty() ? "" : " ", axis.name,
+                         axis.choices.empty() ? std::to_string(value) : axis.choices.at(value));
+  }
+  return label;
+}
+
+Case make_case(const Operator& op, const Numbers& axes, Element dtype, uint64_t seed) {
+  Case problem{.op = &op, .dtype = op.inputs.front().type.value_or(dtype), .axes = axes, .seed = seed};
+  for (const Axis& axis : op.axes) {
+    if (axis.fallback) problem.axes.emplace(axis.name, *axis.fallback);
+  }
+  problem.label = case_label(op, problem.axes);
+  op.describe(problem);
+  problem.complete();
+  return problem;
+}
+
+}  // namespace warpgauge::harness

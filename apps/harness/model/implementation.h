@@ -1,0 +1,58 @@
+// The one interface of built-in kernels, baselines, the reference and plug-ins.
+#pragma once
+
+#include <functional>
+
+#include "harness/model/case.h"
+
+namespace warpgauge::harness {
+
+struct Call {
+  const Case* problem = nullptr;
+  std::map<std::string, View> inputs;
+  std::map<std::string, std::vector<View>> outputs;  // One view per copy.
+  void* workspace = nullptr;
+  size_t workspace_bytes = 0;
+  void* stream = nullptr;
+  const char* variant = nullptr;
+
+  // Null for a tensor that the case does not have.
+  template <class T = void>
+  const T* in(const std::string& name) const {
+    return inputs.contains(name) ? static_cast<const T*>(static_cast<void*>(inputs.at(name).data)) : nullptr;
+  }
+  template <class T = void>
+  T* out(const std::string& name, int copy = 0) const {
+    return outputs.contains(name) ? static_cast<T*>(static_cast<void*>(outputs.at(name).at(copy).data)) : nullptr;
+  }
+};
+
+struct Runner {
+  // Enqueues the work and returns the name of the kernel it chose. May throw Declined.
+  std::function<std::string(const Call&)> run;
+  bool capturable = true;
+  // For runners that keep their tensors elsewhere: these move them in and out, outside the timed region.
+  std::function<void(const Call&)> stage_inputs;
+  std::function<void(const Call&)> collect_outputs;
+};
+
+struct Implementation {
+  std::string name;
+  bool on_gpu = true;
+  // Why the case is not served, or nothing.
+  std::function<std::string(const Case&)> declines = [](const Case&) { return std::string(); };
+  std::function<size_t(const Case&)> workspace = [](const Case&) { return size_t{0}; };
+  std::function<Runner(const Case&)> prepare;
+  std::vector<std::string> variants;
+  std::string source_hash;
+
+  // For implementations with nothing to prepare.
+  Implementation& runs(const std::function<std::string(const Call&)>& run) {
+    prepare = [run](const Case&) { return Runner{.run = run}; };
+    return *this;
+  }
+};
+
+inline constexpr const char* kReference = "reference";
+
+}  // namespace warpgauge::harness

@@ -1,0 +1,105 @@
+// What an operator declares. Every verb works from this alone.
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include "harness/model/case.h"
+#include "harness/model/expectation.h"
+#include "harness/model/implementation.h"
+
+namespace warpgauge::harness {
+
+// A tensor of the signature. Its type is the case's dtype unless a field says otherwise.
+struct Slot {
+  std::string name;
+  std::vector<std::string> axes;
+  std::optional<Element> type;
+  bool optional = false;
+  bool may_be_fp32 = false;
+  std::string type_of;  // An output with the type of this input.
+};
+
+struct Parameter {
+  enum class Kind { integer, flag, real };
+  std::string name;
+  Kind kind = Kind::integer;
+  bool required = false;
+};
+
+// A knob of generated cases, and a flag of the command line. Without a default it is optional.
+struct Axis {
+  std::string name;
+  std::string help;
+  std::optional<int64_t> fallback;
+  std::vector<std::string> choices;  // Names for the values 0, 1, ...
+};
+
+struct Point {
+  Numbers axes;
+  Element dtype = Element::bf16;
+};
+
+// Draws for sweeps. Unlike the standard distributions it gives the same cases with every compiler.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : engine_(seed) {}
+  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
+  int64_t pick(const std::vector<int64_t>& values) { return values[engine_() % values.size()]; }
+  Element dtype() { return static_cast<Element>(between(0, 2)); }
+  // Sets an optional axis in one case out of `odds`.
+  void sometimes(Point& point, int odds, const std::string& axis, int64_t value = 1) {
+    if (between(1, odds) == 1) point.axes[axis] = value;
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+struct Operator {
+  std::string name;
+  std::string family;
+  std::string summary;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<Parameter> parameters;
+  std::vector<Axis> axes;
+  // Symbols along which the work splits into separate problems. Large cases are sampled along them.
+  std::vector<std::string> independent;
+  bool flattens_leading_axes = false;
+  // An output whose rounding decides the others, so the reference continues from the observed one.
+  std::string decisive_output;
+  // cuBLAS cannot do the operator, so `vs_cublas` is against a cuBLAS copy of as many bytes.
+  bool compare_with_copy = false;
+
+  // Turns axes into sizes, parameters and generated inputs.
+  std::function<void(Case&)> describe;
+  // Refuses bad values and derives the symbols that outputs need.
+  std::function<void(Case&)> check = [](Case&) {};
+  // Sets buffer layouts once the outputs exist.
+  std::function<void(Case&)> arrange = [](Case&) {};
+  // Adapts the parameters of a sample that starts at `origin`.
+  std::function<void(Case&, const Numbers& origin)> narrow = [](Case&, const Numbers&) {};
+  // All inputs are in `given`. The second argument is the decisive output, if one was observed.
+  std::function<Expectations(const Case&, const Tensor*)> reference;
+  std::function<double(const Case&)> bytes = every_tensor_once;
+  std::function<double(const Case&)> flops;
+  std::vector<Point> standard_cases;
+  std::function<std::vector<Point>(Random&)> sweep;
+  std::vector<Implementation> implementations;
+
+  // Lists GPU implementations by name, so that a build without CUDA can report them as skipped.
+  void declare_kernels(const std::vector<std::string>& names);
+  Implementation& implementation(const std::string& wanted);
+};
+
+using Operators = std::vector<Operator>;
+
+Operator& find_operator(Operators& operators, const std::string& name);
+const Operator& find_operator(const Operators& operators, const std::string& name);
+// Names may be operators or families. No names select everything.
+std::vector<const Operator*> select_operators(const Operators& operators, const std::vector<std::string>& names);
+// Adds what all operators share: the `offset` axis and the `reference` implementation.
+void add_operator(Operators& operators, Operator op);
+
+}  // namespace warpgauge::harness

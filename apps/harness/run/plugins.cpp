@@ -1,0 +1,158 @@
+#include "harness/run/plugins.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <deque>
+#include <filesystem>
+#include <fstream>
+
+#include "harness/base/errors.h"
+#include "harness/base/text.h"
+#include "harness/check/buffers.h"
+#include "harness/run/worker.h"
+#include "warpgauge/plugin.h"
+
+namespace warpgauge::harness {
+namespace {
+
+constexpr double kLoadingSeconds = 60;
+
+const WarpgaugePlugin& open_plugin(const std::string& path) {
+  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) refuse("cannot load it: {}", dlerror());
+  const auto entry = reinterpret_cast<decltype(&warpgauge_plugin)>(dlsym(library, "warpgauge_plugin"));
+  const WarpgaugePlugin* plugin = entry == nullptr ? nullptr : entry();
+  if (plugin == nullptr) refuse("it has no function warpgauge_plugin that returns a table");
+  if (plugin->version != WARPGAUGE_PLUGIN_VERSION)
+    refuse("it uses plug-in interface {}, but this program has {}", plugin->version, WARPGAUGE_PLUGIN_VERSION);
+  if (plugin->implementations == nullptr || plugin->implementation_count == 0) refuse("it lists no implementations");
+  return *plugin;
+}
+
+DLDataType dlpack_type(Element type) {
+  DLDataTypeCode code = is_floating(type) ? kDLFloat : kDLInt;
+  if (type == Element::bf16) code = kDLBfloat;
+  if (type == Element::uint32) code = kDLUInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+}
+
+// A call in the plug-in's terms, with the storage that it points to.
+class Marshalled {
+ public:
+  Marshalled(const Call& call, DLDeviceType device) {
+    const auto describe = [&](const TensorSpec& spec, const View& source) {
+      View& view = views_.emplace_back(source);
+      return WarpgaugeTensor{spec.name.c_str(),
+                             {view.data, {device, 0}, view.rank, dlpack_type(view.type), view.shape, view.strides, 0}};
+    };
+    const Case& problem = *call.problem;
+    const bool allocated = !call.inputs.empty();
+    for (const TensorSpec& spec : problem.inputs)
+      inputs_.push_back(describe(spec, allocated ? call.inputs.at(spec.name) : layout_of(spec)));
+    for (const TensorSpec& spec : problem.outputs)
+      outputs_.push_back(describe(spec, allocated ? call.outputs.at(spec.name).front() : layout_of(spec)));
+    for (const auto& [name, value] : problem.parameters) parameters_.push_back({name.c_str(), value});
+    call_ = {problem.op->name.c_str(), inputs_.data(),     inputs_.size(), outputs_.data(),      outputs_.size(),
+             parameters_.data(),       parameters_.size(), call.workspace, call.workspace_bytes, call.stream};
+  }
+
+  const WarpgaugeCall* get() const { return &call_; }
+
+ private:
+  std::deque<View> views_;
+  std::vector<WarpgaugeTensor> inputs_, outputs_;
+  std::vector<WarpgaugeParameter> parameters_;
+  WarpgaugeCall call_{};
+};
+
+Runner runner_for(const WarpgaugeImplementation& theirs) {
+  return {[&theirs, prepared = std::make_shared<bool>(false)](const Call& call) {
+    const Marshalled marshalled(call, theirs.device);
+    const auto invoke = [&](auto callback) { return callback == nullptr ? nullptr : callback(marshalled.get()); };
+    if (!std::exchange(*prepared, true)) {
+      if (const char* reason = invoke(theirs.declines)) throw Declined(reason);
+      if (const char* error = invoke(theirs.prepare)) throw std::runtime_error(error);
+    }
+    if (const char* error = invoke(theirs.run)) throw std::runtime_error(error);
+    return std::string("plugin");
+  }};
+}
+
+Rows list_entries(const std::string& path) {
+  Rows entries;
+  const auto report = [&](const Channel& channel) {
+    try {
+      const WarpgaugePlugin& plugin = open_plugin(path);
+      for (size_t index = 0; index < plugin.implementation_count; ++index) {
+        const WarpgaugeImplementation& one = plugin.implementations[index];
+        if (one.op == nullptr || one.name == nullptr || one.run == nullptr)
+          refuse("implementation {} lacks its op, name or run", index);
+        if (one.device != kDLCPU && one.device != kDLCUDA) refuse("{} must run on kDLCPU or kDLCUDA", one.name);
+        channel.send({{"op", one.op}, {"name", one.name}, {"device", one.device == kDLCUDA ? "gpu" : "cpu"}});
+      }
+    } catch (const std::exception& error) {
+      channel.send({{"error", error.what()}});
+    }
+  };
+  const auto death = run_in_worker(report, [&](Row row) {
+    entries.push_back(std::move(row));
+    return kLoadingSeconds;
+  });
+  if (death) refuse("loading it {}", *death);
+  if (entries.back().contains("error")) throw InputError(entries.back().get("error"));
+  return entries;
+}
+
+std::string hash_of_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  uint64_t hash = 0;
+  for (uint64_t word = 0; file.read(reinterpret_cast<char*>(&word), sizeof word);) hash = scramble(hash ^ word);
+  return fmt::format("{:012x}", hash >> 16);
+}
+
+void add_entries(Operators& operators, const std::string& path) {
+  const Rows entries = list_entries(path);
+  const std::string hash = hash_of_file(path);
+  for (size_t index = 0; index < entries.size(); ++index) {
+    Operator& op = find_operator(operators, entries[index].get("op"));
+    const std::string name = entries[index].get("name");
+    if (name.empty() ||
+        !std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; })) {
+      refuse("the name '{}' must be letters, digits and underscores", name);
+    }
+    if (std::ranges::count(op.implementations, name, &Implementation::name) > 0)
+      refuse("{} already has an implementation named {}", op.name, name);
+    const auto entry = [path, index]() -> const WarpgaugeImplementation& {
+      return open_plugin(path).implementations[index];
+    };
+    op.implementations.push_back(
+        {.name = name,
+         .on_gpu = entries[index].get("device") == "gpu",
+         .declines =
+             [](const Case& problem) {
+               return problem.outputs.front().copies > 1 ? "plug-ins take no cases with several ranks" : "";
+             },
+         .workspace =
+             [entry](const Case& problem) {
+               const WarpgaugeImplementation& theirs = entry();
+               return theirs.workspace == nullptr
+                          ? 0
+                          : theirs.workspace(Marshalled({.problem = &problem}, theirs.device).get());
+             },
+         .prepare = [entry](const Case&) { return runner_for(entry()); },
+         .source_hash = hash});
+  }
+}
+
+}  // namespace
+
+void load_plugin(Operators& operators, const std::string& path) {
+  try {
+    add_entries(operators, path);
+  } catch (const InputError& error) {
+    refuse("plug-in {}: {}", path, error.what());
+  }
+}
+
+}  // namespace warpgauge::harness

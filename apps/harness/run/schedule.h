@@ -1,0 +1,28 @@
+// Runs every chosen implementation on every job, in workers that are restarted after a fault.
+#pragma once
+
+#include "harness/run/trial.h"
+
+namespace warpgauge::harness {
+
+struct Job {
+  std::string title;           // Names the job if it cannot be loaded.
+  std::function<Case()> load;  // Runs in the worker, where a damaged file can do no harm.
+  std::string replay;          // The command that repeats a failure.
+};
+
+struct RunOptions {
+  TrialOptions trial;
+  std::vector<std::string> implementations;  // Empty for all.
+  std::vector<std::string> variants;
+  std::optional<double> tolerance;
+  double timeout_seconds = 120;
+};
+
+// Rows that were skipped for want of a GPU have the column `no_gpu`. Rows of one job share `job`.
+Rows run_jobs(const std::vector<Job>& jobs, const RunOptions& options, const std::function<void(size_t job)>& progress);
+
+// Why no GPU can be used, or nothing. Asks in a worker.
+std::string gpu_absence();
+
+}  // namespace warpgauge::harness

@@ -1,0 +1,20 @@
+// One implementation on one case: the checks, and the timing if asked.
+#pragma once
+
+#include "harness/check/judge.h"
+#include "harness/report/row.h"
+
+namespace warpgauge::harness {
+
+struct TrialOptions {
+  bool timed = false;
+  bool once = false;  // A single checked launch, for profilers and sanitizers.
+  bool guarded = true;
+  std::string dump_folder;
+};
+
+// Fills in the row's results. Throws Declined, InputError, or any other exception for a fault.
+void run_trial(Backend& backend, const Case& problem, const Implementation& implementation, const std::string& variant,
+               const TrialOptions& options, Judge& judge, Row& row);
+
+}  // namespace warpgauge::harness

@@ -1,0 +1,26 @@
+// Runs work in a child process, so that a crash, a hang or a dead CUDA context costs one step only.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "harness/report/row.h"
+
+namespace warpgauge::harness {
+
+// The child's end of the connection.
+class Channel {
+ public:
+  explicit Channel(int descriptor) : descriptor_(descriptor) {}
+  void send(const Row& message) const;
+
+ private:
+  int descriptor_;
+};
+
+// Passes on each message of `work`. Returns how the child died, or nothing if `work` returned.
+// `receive` returns the seconds that the child may take until its next message.
+std::optional<std::string> run_in_worker(const std::function<void(const Channel&)>& work,
+                                         const std::function<double(Row)>& receive);
+
+}  // namespace warpgauge::harness

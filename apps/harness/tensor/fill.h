@@ -1,0 +1,89 @@
+// Random inputs as a pure function of seed and position, so that the GPU can make large ones itself.
+#pragma once
+
+#include "harness/tensor/view.h"
+
+namespace warpgauge::harness {
+
+// A line is a run along the last axis.
+struct Fill {
+  enum class Kind {
+    normal,         // Mean `low`, standard deviation `high`.
+    uniform,        // Between `low` and `high`.
+    sigmoid,        // From `low` to `high` along the sigmoid of a normal value.
+    levels,         // Whole numbers between `low` and `high`, so many are equal.
+    probabilities,  // Positive lines that sum to about 1.
+    unit_lines,     // Lines of length 1, each element then scaled by a uniform value between `low` and `high`.
+    distinct,       // Lines of different whole numbers below `high`; ascending if `low` is 0.
+    mask,           // Lines with `high` ones. Masks that share a stream are nested.
+  };
+  Kind kind = Kind::normal;
+  float low = 0;
+  float high = 1;
+  float rare_share = 0;  // This share of elements becomes `rare_value`.
+  float rare_value = 0;
+  int64_t period = 0;   // If set, normal values nearly repeat after this many elements.
+  uint64_t stream = 0;  // Tensors with the same stream draw the same random numbers.
+};
+
+WARPGAUGE_ANYWHERE float unit_interval(uint64_t bits) {
+  return (static_cast<float>(bits & 0x7fffffU) + 0.5F) * 0x1p-23F;
+}
+
+WARPGAUGE_ANYWHERE float standard_normal(uint64_t bits) {
+  return sqrtf(-2 * logf(unit_interval(bits))) * cosf(6.2831853F * unit_interval(bits >> 32));
+}
+
+WARPGAUGE_ANYWHERE float normal_at(const Fill& fill, uint64_t key, int64_t position) {
+  const float fresh = standard_normal(scramble(key + position));
+  if (fill.period == 0) return fresh;
+  return standard_normal(scramble(~key + position % fill.period)) + 0.02F * fresh;
+}
+
+WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t seed, int64_t position, int64_t line_length) {
+  const uint64_t key = scramble(scramble(seed) ^ fill.stream);
+  const uint64_t bits = scramble(scramble(key) + position);
+  if (fill.rare_share > 0 && unit_interval(bits >> 32) < fill.rare_share) return fill.rare_value;
+  const float span = fill.high - fill.low;
+  const float uniform = fill.low + span * unit_interval(bits);
+  switch (fill.kind) {
+    case Fill::Kind::normal:
+      return fill.low + fill.high * normal_at(fill, key, position);
+    case Fill::Kind::uniform:
+      return uniform;
+    case Fill::Kind::sigmoid:
+      return fill.low + span / (1 + expf(-1.5F * normal_at(fill, key, position)));
+    case Fill::Kind::levels:
+      return rintf(uniform);
+    case Fill::Kind::probabilities:
+      return expf(normal_at(fill, key, position) - 0.5F) / static_cast<float>(line_length);
+    default:
+      break;
+  }
+  const int64_t column = position % line_length;
+  const int64_t line_start = position - column;
+  if (fill.kind == Fill::Kind::unit_lines) {
+    float squares = 0;
+    for (int64_t other = 0; other < line_length; ++other) {
+      const float value = normal_at(fill, key, line_start + other);
+      squares += value * value;
+    }
+    return uniform * normal_at(fill, key, position) / sqrtf(squares + 1e-30F);
+  }
+  const auto limit = static_cast<int64_t>(fill.high);
+  const auto turn = static_cast<int64_t>(scramble(key + line_start) >> 33);
+  if (fill.kind == Fill::Kind::mask) return (column + turn) % line_length < limit ? 1.0F : 0.0F;
+  // Partial sums of exponential gaps are spread as sorted uniform values are. Adding the column keeps them distinct.
+  const int64_t gap_count = line_length < 256 ? line_length : 256;
+  double before = 0;
+  double total = 0;
+  for (int64_t gap = 0; gap <= gap_count; ++gap) {
+    total -= logf(unit_interval(scramble(~key + 2 * line_start + gap)));
+    if (gap == column * gap_count / line_length) before = total;
+  }
+  const auto slack = static_cast<int64_t>(before / total * static_cast<double>(limit - line_length + 1));
+  const int64_t pick = column + (slack < limit - line_length ? slack : limit - line_length);
+  return static_cast<float>(fill.low == 0 ? pick : (pick + turn) % limit);
+}
+
+}  // namespace warpgauge::harness

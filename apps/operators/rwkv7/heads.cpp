@@ -1,0 +1,103 @@
+#include "operators/rwkv7/heads.h"
+
+#include <algorithm>
+
+#include "reference/rwkv7.h"
+
+namespace warpgauge::operators {
+namespace {
+
+// Cuts one head of one sequence out of the case's tensors, and puts results back.
+struct HeadSlice {
+  const Case& problem;
+  Expectations& expected;
+  int64_t state_index;
+  std::vector<int64_t> rows;  // Of (B * T * H, width) tensors, in the order of the recurrence.
+
+  Matrix tokens(const std::string& name) const {
+    const Tensor& tensor = problem.given.at(name);
+    const int64_t width = tensor.shape.back();
+    return Eigen::Map<const Matrix>(tensor.values.data(), tensor.count() / width, width)(rows, Eigen::all);
+  }
+
+  Matrix state(const std::string& name) const {
+    const int64_t keys = problem.size("K");
+    const int64_t values = problem.size("V");
+    if (!problem.given.contains(name)) return Matrix::Zero(keys, values);
+    return Eigen::Map<const Matrix>(problem.given.at(name).values.data() + state_index * keys * values, keys, values);
+  }
+
+  void set_tokens(const std::string& name, const Matrix& result) const {
+    Tensor& tensor = expected.at(name).want;
+    Eigen::Map<Matrix>(tensor.values.data(), tensor.count() / result.cols(), result.cols())(rows, Eigen::all) = result;
+  }
+
+  void set_state(const std::string& name, const Matrix& result) const {
+    if (expected.contains(name))
+      std::copy_n(result.data(), result.size(), expected.at(name).want.values.begin() + state_index * result.size());
+  }
+};
+
+void run_head(const HeadSlice& slice) {
+  const bool gated = slice.problem.given.contains("kk");
+  const Matrix first = slice.tokens(gated ? "kk" : "a");
+  const Matrix second = slice.tokens(gated ? "a" : "b");
+  const reference::Rwkv7Head in{slice.tokens("r"),
+                                slice.tokens("w"),
+                                slice.tokens("k"),
+                                slice.tokens("v"),
+                                gated ? Matrix(-first) : first,
+                                gated ? Matrix(first.cwiseProduct(second)) : second,
+                                slice.state("initial_state")};
+  if (!slice.problem.given.contains("do")) {
+    const reference::Rwkv7Result out = reference::rwkv7(in, rwkv7_scale(slice.problem));
+    slice.set_tokens("o", out.o);
+    slice.set_state("final_state", out.state);
+    return;
+  }
+  const reference::Rwkv7Head d =
+      reference::rwkv7_backward(in, rwkv7_scale(slice.problem), {slice.tokens("do"), slice.state("dfinal_state")});
+  slice.set_tokens("dr", d.r);
+  slice.set_tokens("dw", d.w);
+  slice.set_tokens("dk", d.k);
+  slice.set_tokens("dv", d.v);
+  slice.set_tokens(gated ? "dkk" : "da", gated ? Matrix(d.b.cwiseProduct(second) - d.a) : d.a);
+  slice.set_tokens(gated ? "da" : "db", gated ? Matrix(d.b.cwiseProduct(first)) : d.b);
+  slice.set_state("dinitial_state", d.state);
+}
+
+}  // namespace
+
+std::vector<int64_t> sequence_bounds(const Case& problem) {
+  if (problem.given.contains("cu_seqlens"))
+    return {problem.given.at("cu_seqlens").values.begin(), problem.given.at("cu_seqlens").values.end()};
+  std::vector<int64_t> bounds;
+  for (int64_t sequence = 0; sequence <= problem.size("B"); ++sequence) bounds.push_back(sequence * problem.size("T"));
+  return bounds;
+}
+
+double rwkv7_scale(const Case& problem) {
+  return problem.parameter(
+      "scale", problem.find_input("kk") != nullptr ? 1 : 1 / std::sqrt(static_cast<double>(problem.size("K"))));
+}
+
+Expectations rwkv7_reference(const Case& problem, const Tensor* /*decisive*/) {
+  Expectations expected;
+  for (const TensorSpec& spec : problem.outputs) {
+    expected[spec.name] = {.want = Tensor(spec.shape),
+                           .scale_is_rms = true,
+                           .least_tolerance = 0x1p-24 * static_cast<double>(problem.size("T"))};
+  }
+  const std::vector<int64_t> bounds = sequence_bounds(problem);
+  const int64_t heads = problem.size("H");
+  for (int64_t index = 0; index < (std::ssize(bounds) - 1) * heads; ++index) {
+    HeadSlice slice{problem, expected, index, {}};
+    for (int64_t token = bounds[index / heads]; token < bounds[index / heads + 1]; ++token)
+      slice.rows.push_back(token * heads + index % heads);
+    if (problem.parameter("reverse", 0) != 0) std::ranges::reverse(slice.rows);
+    run_head(slice);
+  }
+  return expected;
+}
+
+}  // namespace warpgauge::operators
