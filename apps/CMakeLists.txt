@@ -3,6 +3,7 @@ add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>)  # 
 find_package(benchmark REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(HDF5 REQUIRED COMPONENTS C)
 
@@ -34,7 +35,8 @@ endif()
 add_library(warpgauge_harness STATIC ${harness})
 target_link_libraries(warpgauge_harness PRIVATE $<TARGET_NAME_IF_EXISTS:warpgauge_plugin_api>)
 target_include_directories(warpgauge_harness PUBLIC .)
-target_link_libraries(warpgauge_harness PUBLIC fmt::fmt Threads::Threads PRIVATE benchmark::benchmark HDF5::HDF5 ${CMAKE_DL_LIBS})
+target_link_libraries(warpgauge_harness PUBLIC fmt::fmt Threads::Threads
+                      PRIVATE benchmark::benchmark HDF5::HDF5 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_library(warpgauge_operators STATIC ${operators} ${build_info})
 add_dependencies(warpgauge_operators warpgauge_build_info)

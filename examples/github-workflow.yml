@@ -24,6 +24,8 @@ jobs:
           path: cpu.xml
 
   gpu:
+    # A fork's code must not run on your machine. A fork can edit this file, so also require approval for its workflows.
+    if: github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, gpu]
     steps:
       - uses: actions/checkout@v4

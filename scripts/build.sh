@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 build=${WARPGAUGE_BUILD:-build}
 
 scripts/install_packages.sh cmake g++ make libbenchmark-dev libcli11-dev libeigen3-dev libfmt-dev libgtest-dev \
-  libhdf5-dev libdlpack-dev || echo "Could not install them. Going on with what CMake finds."
+  libhdf5-dev libdlpack-dev nlohmann-json3-dev || echo "Could not install them. Going on with what CMake finds."
 
 cmake -S . -B "$build" "$@"
 cmake --build "$build" --parallel "$(nproc)" --target "${WARPGAUGE_TARGET:-warpgauge}"

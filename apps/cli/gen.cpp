@@ -1,14 +1,16 @@
 #include "cli/jobs.h"
+#include "harness/base/console.h"
 #include "harness/base/errors.h"
-#include "harness/base/files.h"
+#include "harness/base/machine.h"
 #include "harness/fixture/fixture.h"
+#include "harness/report/destinations.h"
 
 namespace warpgauge::cli {
 
 int gen(const Operators& operators, const Selection& selection, const std::string& output) {
   const Operator& op = find_operator(operators, selection.ops.front());
   require_known_axes({&op}, selection);
-  require_writable(output);
+  claim_destinations({{"-o", output, Destination::Holds::fixture}}, {});
   const std::vector<Point> points = requested_points(op, selection);
   if (points.size() != 1) refuse("a fixture holds one case, so each axis and --dtype take one value");
   Case problem = make_case(op, points.front().axes, points.front().dtype, selection.seed);
@@ -22,7 +24,7 @@ int gen(const Operators& operators, const Selection& selection, const std::strin
   write_fixture(
       output, problem,
       fmt::format("warpgauge gen, {} seed={}; outputs from the Eigen reference", problem.label, problem.seed));
-  fmt::print(stderr, "wrote {}: {} {} {}\n", output, op.name, problem.label, name_of(problem.dtype));
+  warn("wrote {}: {} {} {}\n", output, op.name, problem.label, name_of(problem.dtype));
   return kFine;
 }
 

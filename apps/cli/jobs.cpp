@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "harness/base/console.h"
 #include "harness/base/errors.h"
+#include "harness/base/files.h"
 #include "harness/base/text.h"
 #include "harness/fixture/fixture.h"
 
@@ -35,6 +37,25 @@ int64_t parse_axis(const Operator& op, const Axis& axis, const std::string& text
   if (!value || *value < 0 || *value > kLargestAxis || *value != std::floor(*value))
     refuse("--{} must be a whole number from 0 to 2^40, not '{}'", axis.name, text);
   return static_cast<int64_t>(*value);
+}
+
+// "4,096" can only be one number with a thousands separator. "32,768" may be two, so it gets a note.
+void question_separators(const Selection& selection) {
+  for (const auto& [name, values] : selection.axes) {
+    const auto is_group = [](const std::string& text) {
+      return text.size() == 3 && text.find_first_not_of("0123456789") == std::string::npos;
+    };
+    const std::string reading =
+        fmt::format("--{} {} was read as {} values, {}", name, fmt::join(values, ","),
+                    values.size() == 2 ? "two" : std::to_string(values.size()), fmt::join(values, " and "));
+    for (size_t at = 1; at < values.size(); ++at) {
+      if (is_group(values[at]) && values[at].front() == '0')
+        refuse("{}; write numbers without thousands separators", reading);
+    }
+    if (values.size() != 2 || values[0].size() > 3 || !is_group(values[1])) continue;
+    const double whole = parse_number(values[0] + values[1]).value_or(1);
+    if (std::fmod(whole, 1024) == 0) warn("note: {}; for one, write {}\n", reading, whole);
+  }
 }
 
 // Crosses the points with each axis and type that was given, and drops the repeats that this makes.
@@ -93,7 +114,7 @@ std::string replay_command(const RunRequest& request, const Operator& op, const 
 std::vector<fs::path> fixtures_under(const fs::path& folder) {
   std::vector<fs::path> found;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    const std::string extension = normalised_name(entry.path().extension().string());
+    const std::string extension = extension_of(entry.path());
     const bool resource_fork = entry.path().filename().string().starts_with("._");
     if (!entry.is_directory() && !resource_fork && (extension == ".h5" || extension == ".hdf5" || extension == ".hdf"))
       found.push_back(entry.path());
@@ -113,6 +134,7 @@ std::vector<Point> requested_points(const Operator& op, const Selection& selecti
 }
 
 void require_known_axes(const std::vector<const Operator*>& ops, const Selection& selection) {
+  question_separators(selection);
   if (std::ranges::any_of(ops, [&](const Operator* op) { return takes_all_axes(*op, selection); })) return;
   for (const auto& [name, values] : selection.axes) {
     if (!values.empty() && !has_axis(*ops.front(), name))
@@ -144,7 +166,11 @@ std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& re
   require_known_axes(ops, selection);
   std::vector<Job> jobs;
   for (const Operator* op : ops) {
-    if (!takes_all_axes(*op, selection)) continue;
+    if (!takes_all_axes(*op, selection)) {
+      if (std::ranges::count(selection.ops, op->name) > 0)
+        warn("note: {} is left out, as it lacks an axis that was given\n", op->name);
+      continue;
+    }
     Random random(selection.seed);
     std::vector<Point> points = selection.sweep ? op->sweep(random) : op->standard_cases;
     points = selection.sweep || !sets_a_size(*op, selection) ? overridden(points, *op, selection)

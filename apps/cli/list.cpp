@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/verbs.h"
+#include "harness/base/console.h"
 #include "harness/report/table.h"
 
 namespace warpgauge::cli {
@@ -26,42 +27,37 @@ void print_details(const Operator& op) {
         fmt::format("{} ({}){}", slot.name, fmt::join(slot.axes, ", "), slot.type ? " " + name_of(*slot.type) : ""),
         slot.optional);
   };
-  fmt::print("{}: {}\n  inputs: {}\n  outputs: {}\n", op.name, op.summary, joined(op.inputs, slot_text),
-             joined(op.outputs, slot_text));
+  say("{}: {}\n  inputs: {}\n  outputs: {}\n", op.name, op.summary, joined(op.inputs, slot_text),
+      joined(op.outputs, slot_text));
   if (!op.parameters.empty())
-    fmt::print("  parameters: {}\n",
-               joined(op.parameters, [](const Parameter& one) { return bracketed(one.name, !one.required); }));
-  fmt::print("  implementations: {}\n", implementation_names(op));
+    say("  parameters: {}\n",
+        joined(op.parameters, [](const Parameter& one) { return bracketed(one.name, !one.required); }));
+  say("  implementations: {}\n", implementation_names(op));
   for (const Implementation& one : op.implementations) {
-    if (!one.variants.empty()) fmt::print("  variants of {}: {}\n", one.name, fmt::join(one.variants, ", "));
+    if (!one.variants.empty()) say("  variants of {}: {}\n", one.name, fmt::join(one.variants, ", "));
   }
-  Rows axes;
+  Table axes{{"axis", "default", "meaning"}, {}};
   for (const Axis& axis : op.axes) {
-    axes.push_back(
-        {{"axis", "--" + axis.name},
-         {"default", axis.fallback ? std::to_string(*axis.fallback) : ""},
-         {"meaning", axis.help + (axis.choices.empty() ? "" : fmt::format(": {}", fmt::join(axis.choices, ", ")))}});
+    axes.rows.push_back({"--" + axis.name, axis.fallback ? std::to_string(*axis.fallback) : "",
+                         axis.help + (axis.choices.empty() ? "" : fmt::format(": {}", fmt::join(axis.choices, ", ")))});
   }
-  Rows cases;
-  for (const Point& point : op.standard_cases) {
-    cases.push_back({{"standard case", case_label(op, point.axes)},
-                     {"dtype", name_of(op.inputs.front().type.value_or(point.dtype))}});
-  }
-  fmt::print("\n{}\n{}\n", format_table({"axis", "default", "meaning"}, axes),
-             format_table({"standard case", "dtype"}, cases));
+  Table cases{{"standard case", "dtype"}, {}};
+  for (const Point& point : op.standard_cases)
+    cases.rows.push_back({case_label(op, point.axes), name_of(op.inputs.front().type.value_or(point.dtype))});
+  say("\n{}\n{}\n", format_text(axes), format_text(cases));
 }
 
 }  // namespace
 
 int list(const Operators& operators, const std::vector<std::string>& names) {
-  Rows overview;
+  Table overview{{"op", "implementations", "computes"}, {}};
   for (const Operator* op : select_operators(operators, names)) {
     if (names.empty())
-      overview.push_back({{"op", op->name}, {"implementations", implementation_names(*op)}, {"computes", op->summary}});
+      overview.rows.push_back({op->name, implementation_names(*op), op->summary});
     else
       print_details(*op);
   }
-  fmt::print("{}", format_table({"op", "implementations", "computes"}, overview));
+  say("{}", format_text(overview));
   return kFine;
 }
 

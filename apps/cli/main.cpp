@@ -1,9 +1,13 @@
 #include <CLI/CLI.hpp>
 
 #include "build_info.h"
+#include "cli/environment.h"
 #include "cli/run.h"
+#include "harness/base/console.h"
 #include "harness/base/errors.h"
+#include "harness/base/interruption.h"
 #include "harness/base/text.h"
+#include "harness/report/columns.h"
 #include "harness/run/plugins.h"
 #include "operators/operators.h"
 
@@ -38,6 +42,24 @@ void add_plugin_option(CLI::App& verb, RunRequest& request) {
       ->type_name("FILE");
 }
 
+// CLI11's range check lets NaN through.
+CLI::Validator number_between(double low, double high) {
+  return {[=](const std::string& text) {
+            const double value = parse_number(text).value_or(NAN);
+            return value >= low && value <= high
+                       ? ""
+                       : fmt::format("must be a number from {} to {}, not '{}'", low, high, text);
+          },
+          ""};
+}
+
+void add_gate_options(CLI::App& verb, GateRequest& request) {
+  verb.add_option("--threshold", request.threshold_pct, "The slowdown to allow, in percent")
+      ->check(number_between(0, HUGE_VAL))
+      ->capture_default_str();
+  add_list(verb, "--impl", request.implementations, "Look at these implementations only");
+}
+
 void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& request) {
   RunOptions& options = request.options;
   add_plugin_option(verb, request);
@@ -45,6 +67,15 @@ void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& req
   add_list(verb, "--variant", options.variants, "Entries of a kernel's tuning table, or `all`");
   CLI::Option* csv = verb.add_option("--csv", request.csv, "Write the rows to this file")->type_name("FILE");
   verb.add_flag("--merge", request.merge, "Keep the rows of the CSV file that were not rerun")->needs(csv);
+  verb.add_option("--json", request.json, "Write the rows to this file, with numbers as numbers")->type_name("FILE");
+  verb.add_option_function<std::string>(
+          "--shard",
+          [&](const std::string& text) {
+            request.shard = parse_shard(text);
+            if (!request.shard) refuse("--shard must be I/N with I from 1 to N, such as 2/4, not '{}'", text);
+          },
+          "Run every Nth case, from the Ith on")
+      ->type_name("I/N");
   verb.add_flag("--require-gpu", request.require_gpu, "Exit with 3 if there is no usable GPU");
   verb.add_option("--dump", options.trial.dump_folder, "Save each failing case in this folder as a fixture")
       ->type_name("DIR");
@@ -56,7 +87,7 @@ void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& req
       },
       "Relative tolerance in place of the type's own");
   verb.add_option("--timeout", options.timeout_seconds, "Seconds that one implementation may take on one case")
-      ->check(CLI::Range(0.1, 86400.0))
+      ->check(number_between(0.1, 86400))
       ->capture_default_str();
   verb.add_flag("--once", options.trial.once, "Launch each kernel a single time, for a profiler or a sanitizer");
   verb.add_flag_callback(
@@ -77,7 +108,7 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(0, 1);
 
   CLI::App& list_verb = *app.add_subcommand("list", "Show the operators, or one operator's tensors, axes and cases");
-  list_verb.add_option("op", selection.ops, "Operators or families");
+  list_verb.add_option("op", selection.ops, "Operators or families")->delimiter(',');
   add_plugin_option(list_verb, request);
 
   CLI::App& validate_verb =
@@ -94,8 +125,9 @@ int run_command(int argc, char** argv) {
   bench_verb.footer(
       "Examples:\n  warpgauge bench softmax --csv report.csv\n  warpgauge bench softmax_fwd --rows 8192 --cols "
       "1024,32768 --dtype bf16,fp32");
-  bench_verb.add_option("op", selection.ops,
-                        "Operators or families (default: all). Without sizes, their standard cases run");
+  bench_verb
+      .add_option("op", selection.ops, "Operators or families (default: all). Without sizes, their standard cases run")
+      ->delimiter(',');
   bench_verb.add_option("--fixture", selection.paths, "Time the case in this file or folder")
       ->allow_extra_args(false)
       ->type_name("PATH");
@@ -109,16 +141,19 @@ int run_command(int argc, char** argv) {
   CompareRequest comparison;
   CLI::App& compare_verb =
       *app.add_subcommand("compare", "Fail if a report has wrong, missing or slower rows against an earlier one");
-  compare_verb.add_option("base", comparison.base, "The earlier CSV report")->required();
-  compare_verb.add_option("new", comparison.fresh, "The CSV report to judge")->required();
-  compare_verb.add_option("--threshold", comparison.threshold_pct, "The slowdown to allow, in percent")
-      ->capture_default_str();
+  compare_verb
+      .add_option("csv", comparison.paths, "The baseline and then the new run: each a report, its shards or a folder")
+      ->required();
+  add_gate_options(compare_verb, comparison);
+  compare_verb.add_option("--json", comparison.json, "Also write every row's verdict as JSON")->type_name("FILE");
   compare_verb.add_option("--markdown", comparison.markdown, "Also write the outcome as Markdown")->type_name("FILE");
   compare_verb.add_flag("--all", comparison.all_rows, "List unchanged rows too");
 
   ReportRequest page;
   CLI::App& report_verb = *app.add_subcommand("report", "Turn CSV reports into one self-contained HTML page");
-  report_verb.add_option("csv", page.paths, "Reports of bench or validate")->required();
+  report_verb.add_option("csv", page.paths, "Reports of bench or validate, or folders of them. A baseline comes first")
+      ->required();
+  add_gate_options(report_verb, page);
   report_verb.add_option("-o,--output", page.output, "The page to write, or an .svg file for one chart")
       ->required()
       ->type_name("FILE");
@@ -127,7 +162,10 @@ int run_command(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kFine : kBadUsage;
+    std::ostringstream help;
+    const int status = app.exit(error, help);
+    say("{}", help.str());
+    return status == 0 ? kFine : kBadUsage;
   }
   for (const std::string& plugin : request.plugins) load_plugin(operators, plugin);
   if (compare_verb.parsed()) return compare(comparison);
@@ -136,25 +174,33 @@ int run_command(int argc, char** argv) {
   if (validate_verb.parsed()) return validate(operators, request);
   if (bench_verb.parsed()) return bench(operators, request);
   if (gen_verb.parsed()) return gen(operators, selection, output);
-  fmt::print(stderr, "{}", app.help());
+  warn("{}", app.help());
   return kBadUsage;
 }
 
 int report_error(const std::exception& error, int status) {
-  std::fprintf(stderr, "error: %s\n", printable(error.what()).c_str());
+  warn("error: {}\n", printable(error.what()));
   return status;
+}
+
+int exit_status(int argc, char** argv) {
+  try {
+    const int status = run_command(argc, argv);
+    require_all_said();
+    return status;
+  } catch (const GpuRequired& error) {
+    return report_error(error, kNoGpu);
+  } catch (const std::exception& error) {
+    return report_error(error, kBadUsage);
+  }
 }
 
 }  // namespace
 }  // namespace warpgauge::cli
 
 int main(int argc, char** argv) {
-  namespace cli = warpgauge::cli;
-  try {
-    return cli::run_command(argc, argv);
-  } catch (const cli::GpuRequired& error) {
-    return cli::report_error(error, cli::kNoGpu);
-  } catch (const std::exception& error) {
-    return cli::report_error(error, cli::kBadUsage);
-  }
+  warpgauge::cli::restore_environment();
+  const int status = warpgauge::cli::exit_status(argc, argv);
+  warpgauge::harness::die_if_interrupted();
+  return status;
 }

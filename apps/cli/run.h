@@ -1,4 +1,4 @@
-// What validate and bench share: running jobs with progress, and concluding with a report and an exit status.
+// What validate and bench share: running jobs with progress, and concluding with reports and an exit status.
 #pragma once
 
 #include "cli/verbs.h"
@@ -10,9 +10,16 @@ struct GpuRequired : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-Rows run(const Operators& operators, const RunRequest& request, const std::vector<Job>& jobs);
-// The rows that ran, without those that the conclusion only counts.
-Rows rows_that_ran(const Rows& rows);
-int conclude(const RunRequest& request, const Rows& rows, const std::vector<std::string>& csv_columns);
+struct Run : RunLog {
+  std::vector<Job> jobs;
+
+  Results results() const;
+  // Without those that the conclusion only counts.
+  Results results_that_ran() const;
+};
+
+Run run(const Operators& operators, const RunRequest& request);
+// Writes the reports, and then prints `overview` and the findings.
+int conclude(const RunRequest& request, const Run& run, const std::string& overview);
 
 }  // namespace warpgauge::cli

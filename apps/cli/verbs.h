@@ -22,24 +22,30 @@ struct Selection {
 struct RunRequest {
   Selection selection;
   RunOptions options;
+  std::optional<Shard> shard;
   std::string program;  // How to call this program again, for replay commands.
   std::vector<std::string> plugins;
   std::string csv;
+  std::string json;
   std::string junit;
   bool merge = false;
   bool require_gpu = false;
 };
 
-struct CompareRequest {
-  std::string base;
-  std::string fresh;
+// What compare and report share.
+struct GateRequest {
+  std::vector<std::string> paths;
+  std::vector<std::string> implementations;
   double threshold_pct = 5;
+};
+
+struct CompareRequest : GateRequest {
   std::string markdown;
+  std::string json;
   bool all_rows = false;
 };
 
-struct ReportRequest {
-  std::vector<std::string> paths;
+struct ReportRequest : GateRequest {
   std::string output;
   std::string op;
 };

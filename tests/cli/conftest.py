@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,15 +10,28 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WARPGAUGE_BUILD", ROOT / "build")).resolve()
 
 
+NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def start(*arguments, **options):
+    """Starts the program with no GPU in sight."""
+    return subprocess.Popen([BUILD / "warpgauge", *map(str, arguments)], env=NO_GPU, text=True, **options)
+
+
 def warpgauge(*arguments, status=0, gpu=False, env=None, **options):
     """Runs the program, checks its exit status and returns all that it printed. The GPU is hidden unless asked for."""
-    environment = os.environ | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""}) | (env or {})
+    environment = (os.environ if gpu else NO_GPU) | (env or {})
     command = [BUILD / "warpgauge", *map(str, arguments)]
     done = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment, check=False, **options
     )
     assert status is None or done.returncode == status, done.stdout
     return done.stdout
+
+
+def counts(output):
+    """The numbers of passed, failed and skipped rows."""
+    return tuple(map(int, re.search(r"^(\d+) passed, (\d+) failed, (\d+) skipped", output, re.MULTILINE).groups()))
 
 
 def read_rows(path):

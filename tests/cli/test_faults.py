@@ -1,13 +1,9 @@
 """The checker catches each kind of faulty implementation."""
 
 import shlex
-import signal
-import subprocess
-import time
-from pathlib import Path
 
 import pytest
-from conftest import BUILD, plugin, read_rows, warpgauge
+from conftest import counts, plugin, read_rows, warpgauge
 
 CASE = ["--rows", 5, "--cols", 33, "--dtype", "fp32", "--timeout", 2]
 FAULTS = {
@@ -68,7 +64,8 @@ def test_a_right_plugin_passes_strides_and_aliasing_and_may_decline():
         "--impl",
         "right",
     )
-    assert " 0 failed" in output and "fp32 only" in output
+    passed, failed, skipped = counts(output)
+    assert passed > 5 and failed == 0 and skipped > 5 and "fp32 only" in output
 
 
 def test_a_failure_can_be_replayed_and_dumped():
@@ -79,16 +76,3 @@ def test_a_failure_can_be_replayed_and_dumped():
     assert symptom in warpgauge(*replay[1:], status=1)
     assert symptom in warpgauge("validate", "dumped", *faulty, status=1)
     warpgauge("validate", "dumped", "--impl", "reference")
-
-
-def test_ctrl_c_leaves_the_earlier_report():
-    Path("out.csv").write_text("earlier")
-    command = [BUILD / "warpgauge", "bench", "softmax_fwd", "--rows", "2", "--dtype", "fp32", "--csv", "out.csv"]
-    with subprocess.Popen(
-        [*command, "--plugin", plugin("cpu_faults"), "--impl", "hang"],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        time.sleep(1)
-        process.send_signal(signal.SIGINT)
-    assert process.returncode == -signal.SIGINT
-    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("out.csv", "earlier")]

@@ -1,27 +1,29 @@
 """What needs a GPU. scripts/check_gpu.sh goes further."""
 
 import pytest
-from conftest import ROOT, plugin, read_rows, warpgauge
+from conftest import ROOT, counts, plugin, read_rows, warpgauge
 
 PROBE = warpgauge("validate", ROOT / "data/softmax_fwd.bf16.h5", "--impl", "tuned", gpu=True, status=None)
 pytestmark = pytest.mark.skipif("skipped tuned" in PROBE, reason="no usable GPU")
 
 
 def test_every_implementation_passes_the_bundled_fixtures():
-    assert " 0 failed" in warpgauge("validate", ROOT / "data", "--require-gpu", gpu=True)
+    passed, failed, _ = counts(warpgauge("validate", ROOT / "data", "--require-gpu", gpu=True))
+    assert passed >= 3 * len(list((ROOT / "data").iterdir())) and failed == 0
 
 
 def test_the_example_plugin_passes():
     output = warpgauge(
         "validate", "--sweep", "--op", "softmax_fwd", "--plugin", plugin("mine"), "--impl", "mine", gpu=True
     )
-    assert " 0 failed" in output
+    passed, failed, _ = counts(output)
+    assert passed > 10 and failed == 0
 
 
 def test_each_fault_costs_only_its_own_row():
     symptoms = {
         "cached": "new inputs",
-        "other_stream": "",
+        "other_stream": "disagrees with the reference",
         "past_end": "past the end",
         "illegal_address": "illegal",
         "hang": "timed out",

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -33,4 +34,19 @@ def test_a_consumer_finds_the_installed_library():
     run("cmake", "--install", BUILD, "--prefix", "prefix")
     run("cmake", "-S", ROOT / "tests/consumer", "-B", "consumer", f"-DCMAKE_PREFIX_PATH={Path('prefix').resolve()}")
     run("cmake", "--build", "consumer")
+    assert "a tensor is null" in run("consumer/consumer")
+
+
+@needs_cuda
+def test_a_consumer_fetches_the_library_from_git():
+    for folder in ("cmake", "kernels"):
+        shutil.copytree(ROOT / folder, f"origin/{folder}")
+    shutil.copy(ROOT / "CMakeLists.txt", "origin")
+    git = ["git", "-C", "origin", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in ("init -b main", "add .", "commit -m sources"):
+        run(*git, *step.split())
+    # PTX alone builds fastest, and shows that the code for the oldest GPUs compiles.
+    options = [f"-DWARPGAUGE_URL={Path('origin').resolve()}", "-DCMAKE_CUDA_ARCHITECTURES=80-virtual"]
+    run("cmake", "-S", ROOT / "tests/consumer", "-B", "consumer", *options)
+    run("cmake", "--build", "consumer", "--parallel", os.cpu_count(), "--target", "consumer")
     assert "a tensor is null" in run("consumer/consumer")

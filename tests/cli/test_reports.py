@@ -1,8 +1,10 @@
+import json
+import re
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, warpgauge
+from conftest import ROOT, read_rows, warpgauge
 
 ROW = {
     "op": "softmax_fwd",
@@ -32,6 +34,10 @@ def write(path, *changes):
         ({"time_us": 105}, 0, "2 same"),
         ({"time_us": 106}, 1, "1 slower"),
         ({"time_us": 106, "noise_pct": 6}, 0, "2 same"),
+        ({"time_us": 110, "noise_pct": 80}, 0, "2 same"),
+        ({"time_us": 111, "noise_pct": 80}, 1, "1 inconclusive"),
+        ({"time_us": 170, "noise_pct": 80}, 1, "1 inconclusive"),
+        ({"time_us": 190, "noise_pct": 80}, 1, "1 slower"),
         ({"time_us": 10}, 0, "1 faster"),
         ({"case": "cols=2 rows=1"}, 0, "2 same"),
         ({"status": "fail", "time_us": ""}, 1, "1 wrong"),
@@ -64,6 +70,61 @@ def test_reports_in_which_nothing_ran_do_not_pass():
     assert "nothing to compare" in warpgauge("compare", "base.csv", "base.csv", status=2)
 
 
+def test_a_baseline_without_a_time_decides_nothing():
+    write("base.csv", STEADY, {"time_us": ""})
+    write("new.csv", STEADY, {})
+    assert "the baseline has no time" in warpgauge("compare", "base.csv", "new.csv", "--json", "out.json", status=1)
+    worst = json.loads(Path("out.json").read_text())[0]
+    assert (worst["verdict"], worst["fails"], worst["base_us"], worst["new_us"]) == ("inconclusive", True, None, 100)
+
+
+def test_the_gate_can_look_at_some_implementations_only():
+    write("base.csv", {}, {"impl": "tuned:a"}, {"impl": "naive"})
+    write("new.csv", {}, {"impl": "tuned:a"}, {"impl": "naive", "time_us": 200})
+    assert "(2 same;" in warpgauge("compare", "base.csv", "new.csv", "--impl", "tuned")
+    assert "(1 slower;" in warpgauge("compare", "base.csv", "new.csv", "--impl", "naive", status=1)
+    assert "did you mean tuned" in warpgauge("compare", "base.csv", "new.csv", "--impl", "tunde", status=2)
+
+
+def test_shards_split_a_run_and_are_read_as_one():
+    command = ["bench", "softmax_fwd", "--rows", 2, "--cols", "1,2,3,4", "--impl", "reference"]
+    Path("parts").mkdir()
+    parts = [f"parts/{index}.csv" for index in range(1, 6)]
+    warpgauge(*command, "--csv", "whole.csv")
+    for index, part in enumerate(parts, 1):
+        warpgauge(*command, "--shard", f"{index}/5", "--csv", part)
+    assert [row["case"] for part in parts for row in read_rows(part)] == [row["case"] for row in read_rows("whole.csv")]
+    for files in (["whole.csv", *parts], [*parts, "whole.csv"], [*parts, *parts], ["parts", "parts"]):
+        assert "(4 same;" in warpgauge("compare", *files, "--threshold", 1e6)
+    output = warpgauge("compare", "whole.csv", *parts[1:], "--threshold", 1e6, status=1)
+    assert "1 missing" in output and "only shard 2, 3, 4 of 5" in output
+    warpgauge("report", *parts, "-o", "out.html")
+    assert "Passed<small>4 passed" in Path("out.html").read_text()
+
+
+def test_the_page_opens_with_the_verdict_and_the_worst_change():
+    cases = [{"case": f"n={n}"} for n in range(40)]
+    write("base.csv", *cases)
+    write("new.csv", *(case | {"time_us": 280 if n == 17 else 120} for n, case in enumerate(cases)))
+    warpgauge("report", "base.csv", "new.csv", "-o", "out.html")
+    page = Path("out.html").read_text()
+    in_sight = page[page.index("<h1") : page.index("<details")]
+    assert "FAILED" in in_sight and "40 slower" in in_sight and "180% slower" in in_sight
+    assert "n=17" in in_sight.split("<tr>")[2] and in_sight.count("<tr>") == 11
+    assert "<details open" not in page and "<svg" not in in_sight
+    warpgauge("report", "new.csv", "base.csv", "-o", "out.html")
+    assert "No regression" in Path("out.html").read_text()
+
+
+def test_series_have_distinct_colours_and_labels_are_whole():
+    words = [f"axis_{n}=1000000" for n in range(12)]
+    write("in.csv", *({"impl": f"kernel{n}", "case": " ".join(words)} for n in range(30)))
+    warpgauge("report", "in.csv", "-o", "out.svg")
+    chart = Path("out.svg").read_text()
+    assert len(set(re.findall(r'<rect x[^>]*fill="(.*?)"', chart))) == 30
+    assert all(word in chart for word in words)
+
+
 def test_page_is_self_contained_and_keeps_text_as_text():
     write("in.csv", {"case": "<script>x</script>"}, {"impl": "<img src=x>"})
     warpgauge("report", "in.csv", "-o", "out.html")
@@ -75,6 +136,6 @@ def test_page_is_self_contained_and_keeps_text_as_text():
 def test_committed_results_open():
     results = ROOT / "results"
     warpgauge("report", *results.glob("*.csv"), "-o", "out.html")
-    warpgauge("compare", results / "h100.csv", results / "h100.csv")
+    assert "no regression" in warpgauge("compare", results / "h100.csv", results / "h100.csv")
     warpgauge("report", results / "h100.csv", "--op", "softmax_fwd", "-o", "out.svg")
     assert ET.parse("out.svg").getroot().tag.endswith("svg")

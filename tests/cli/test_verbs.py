@@ -1,10 +1,10 @@
-import resource
+import json
 import shlex
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, read_rows, warpgauge
+from conftest import ROOT, counts, read_rows, warpgauge
 
 OPS = [line.split()[0] for line in warpgauge("list").splitlines()[1:]]
 
@@ -25,7 +25,7 @@ def test_generated_fixture_validates(op, dtype):
 
 
 def test_sweep_runs_on_the_reference():
-    assert " 0 failed" in warpgauge("validate", "--sweep", "--op", "sse")
+    assert counts(warpgauge("validate", "--sweep", "--op", "sse")) == (134, 0, 402)
 
 
 def test_bench_crosses_axes_and_reports_skips():
@@ -67,6 +67,12 @@ def test_asking_for_a_missing_gpu_exits_3(flags):
         ("bench sse_fwd --partitions 257", "from 1 to 256"),
         ("bench rwkv7_fwd --batch 2 --sequences 3", "B = 1"),
         ("gen softmax_fwd --rows 1000000 --cols 1000000 -o big.h5", "too large"),
+        ("bench softmax --rows 4,096", "read as two values, 4 and 096"),
+        ("gen softmax_fwd --cols 1,024 -o out.h5", "read as two values"),
+        ("bench softmax --timeout nan", "--timeout: must be a number from 0.1 to 86400, not 'nan'"),
+        ("bench softmax --tolerance nan", "--tolerance must be"),
+        ("bench softmax --shard 0/2", "from 1 to N"),
+        ("bench softmax --shard 3/2", "from 1 to N"),
         ("list --plugin absent.so", "absent.so"),
     ],
 )
@@ -83,16 +89,39 @@ def test_a_bad_file_does_not_stop_the_rest_and_shows_in_junit():
     assert suite.find("testcase").get("name") == "./a <&> b.h5"
 
 
-@pytest.mark.parametrize("command", ["gen softmax_fwd --rows 2 -o kept", "bench softmax_fwd --rows 2 --csv kept"])
-def test_a_failed_write_leaves_the_earlier_file(command):
-    Path("kept").write_text("earlier")
-    output = warpgauge(
-        *command.split(), status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-    )
-    assert "cannot write kept" in output
-    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("kept", "earlier")]
+@pytest.mark.parametrize(
+    "name", ["\uffff", "\ufffe", "\x01\x1b", "\udcff", "\udced\udca0\udc80", "\udcf4\udc90\udc80\udc80"]
+)
+def test_junit_and_json_stay_well_formed_for_any_text(name):
+    Path(f"é{name}.h5").write_text("junk")
+    warpgauge("validate", ".", "--junit", "out.xml", "--json", "out.json", status=2)
+    assert ET.parse("out.xml").find("testsuite/testcase").get("name").startswith("./é")
+    assert json.loads(Path("out.json").read_text())[0]["case"].startswith("./é")
 
 
-def test_an_output_never_replaces_an_input():
-    warpgauge("gen", "softmax_fwd", "--rows", 2, "-o", "case.h5")
-    assert "also an input" in warpgauge("validate", "case.h5", "--csv", "case.h5", status=2)
+def test_json_has_the_rows_of_the_csv_with_types():
+    warpgauge("bench", "softmax_fwd", "--rows", 2, "--cols", 8, "--csv", "out.csv", "--json", "out.json")
+    timed, skipped, *_ = rows = json.loads(Path("out.json").read_text())
+    assert [list(row) for row in rows] == [list(row) for row in read_rows("out.csv")]
+    assert timed["time_us"] == pytest.approx(float(read_rows("out.csv")[0]["time_us"]), abs=1e-3)
+    assert (timed["bytes"], timed["flags"], skipped["status"], skipped["time_us"]) == (64, [], "skipped", None)
+
+
+def test_bench_takes_a_list_of_operators():
+    warpgauge("bench", "softmax_fwd,topk_bwd", "--rows", 2, "--cols", 8, "--csv", "out.csv")
+    assert [row["op"] for row in read_rows("out.csv") if row["time_us"]] == ["softmax_fwd", "topk_bwd"]
+
+
+def test_a_possible_thousands_separator_gets_a_note():
+    assert "for one, write 32768" in warpgauge("bench", "softmax_fwd", "--rows", 1, "--cols", "32,768")
+    assert "note" not in warpgauge("bench", "softmax_fwd", "--rows", 1, "--cols", "64,128")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["REPORT_AGGREGATES_ONLY=true", "DISPLAY_AGGREGATES_ONLY=1", "LIST_TESTS=1", "OUT=x", "REPETITIONS=x", "DRY_RUN=1"],
+)
+def test_google_benchmarks_variables_change_nothing(setting):
+    name, value = setting.split("=")
+    output = warpgauge("bench", "softmax_fwd", "--rows", 2, "--cols", 8, env={"BENCHMARK_" + name: value})
+    assert output.startswith("op ") and counts(output) == (1, 0, 3) and not list(Path().iterdir())

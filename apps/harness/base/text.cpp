@@ -4,25 +4,34 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
 #include <charconv>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <utility>
 
 namespace warpgauge::harness {
 namespace {
 
+// Exchanging two neighbouring letters counts as one edit.
 size_t edit_distance(const std::string& from, const std::string& to) {
-  std::vector<size_t> costs(to.size() + 1);
+  std::vector<size_t> costs(to.size() + 1), last(costs), before_last(costs);
   std::iota(costs.begin(), costs.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = costs[0]++;
+  for (size_t i = 1; i <= from.size(); ++i) {
+    before_last = std::exchange(last, costs);
+    costs[0] = i;
     for (size_t j = 1; j <= to.size(); ++j) {
-      const size_t best = std::min({costs[j] + 1, costs[j - 1] + 1, diagonal + (letter == to[j - 1] ? 0 : 1)});
-      diagonal = std::exchange(costs[j], best);
+      costs[j] = std::min({last[j] + 1, costs[j - 1] + 1, last[j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1])
+        costs[j] = std::min(costs[j], before_last[j - 2] + 1);
     }
   }
   return costs.back();
+}
+
+std::string bare_name(const std::string& text) {
+  std::string name = normalised_name(text);
+  std::erase(name, '_');
+  return name;
 }
 
 }  // namespace
@@ -49,6 +58,15 @@ std::optional<double> parse_number(const std::string& text) {
   return value;
 }
 
+bool is_near_miss(const std::string& written, const std::string& meant, size_t shortest_typo) {
+  const std::string one = bare_name(written), other = bare_name(meant);
+  if (one == other) return true;
+  if (other.size() < shortest_typo) return false;
+  const auto common = static_cast<size_t>(std::ranges::mismatch(one, other).in1 - one.begin());
+  return (common >= 4 && common + 1 >= other.size() && one.size() <= other.size() + 3) ||
+         edit_distance(one, other) <= (other.size() >= 8 ? 2 : 1);
+}
+
 std::string suggest(const std::string& name, const std::vector<std::string>& known) {
   const auto nearest =
       std::ranges::min_element(known, {}, [&](const auto& other) { return edit_distance(name, other); });
@@ -67,14 +85,13 @@ std::string shell_quoted(const std::string& word) {
 }
 
 std::string printable(const std::string& text) {
-  std::string clean;
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[at]);
-    const size_t length = lead < 0x80 ? 1 : std::countl_one(lead);
-    bool valid = (lead >= 0x20 && lead < 0x7f) || (lead >= 0xc2 && lead <= 0xf4 && at + length <= text.size());
-    for (size_t i = 1; valid && i < length; ++i) valid = (text[at + i] & 0xc0) == 0x80;
-    clean += valid ? text.substr(at, length) : "?";
-    at += valid ? length : 1;
+  using nlohmann::json;
+  std::string clean = json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
+  std::ranges::replace_if(
+      clean, [](unsigned char letter) { return letter < 0x20 || letter == 0x7f; }, '?');
+  for (const std::string_view barred : {"\uFFFE", "\uFFFF"}) {
+    for (size_t at = clean.find(barred); at != std::string::npos; at = clean.find(barred, at))
+      clean.replace(at, barred.size(), "?");
   }
   return clean;
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/base/files.h"
+#include "harness/base/machine.h"
 #include "harness/model/operator.h"
 
 namespace warpgauge::harness {

@@ -1,7 +1,7 @@
 #include <chrono>
 #include <fstream>
 
-#include "harness/base/files.h"
+#include "harness/base/machine.h"
 #include "harness/base/text.h"
 #include "harness/device/backend.h"
 

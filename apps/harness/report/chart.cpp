@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "harness/base/text.h"
@@ -11,40 +10,39 @@
 namespace warpgauge::harness {
 namespace {
 
-// The Okabe-Ito palette, which stays distinct under colour blindness.
-constexpr std::array kColours{"#0072b2", "#999999", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000"};
 constexpr double kWidth = 960;
 constexpr double kLeft = 430;
 constexpr double kPlotWidth = 470;
 constexpr double kBar = 11;
 constexpr double kGap = 12;
-constexpr size_t kLongestLabel = 78;
+constexpr double kLineHeight = 12;
+constexpr size_t kLongestLine = 64;
 
 struct Group {
   std::string label;
   double bytes;
-  Rows rows;
+  std::vector<const Entry*> entries;
 };
 
-double throughput(const Row& row) { return row.number("gb_per_s").value_or(0); }
+double throughput(const Entry& entry) { return entry.result.gb_per_s.value_or(0); }
 
 // Reports from elsewhere may give the ceiling only as a percentage.
-double ceiling_of(const Row& row) {
-  const double percent = row.number("pct_of_ceiling").value_or(0);
-  return row.number("ceiling_gb_per_s").value_or(percent >= 1 ? 100 * throughput(row) / percent : 0);
+double ceiling_of(const Entry& entry) {
+  const double percent = entry.result.pct_of_ceiling.value_or(0);
+  return entry.result.ceiling_gb_per_s.value_or(percent >= 1 ? 100 * throughput(entry) / percent : 0);
 }
 
-std::vector<Group> group_by_case(const Rows& rows) {
+std::vector<Group> group_by_case(const Entries& entries) {
   std::vector<Group> groups;
-  for (const Row& row : rows) {
-    if (row.get("status") != kPass || throughput(row) <= 0) continue;
-    const std::string label = row.get("case") + " " + row.get("dtype");
+  for (const Entry& entry : entries) {
+    const Result& result = entry.result;
+    if (result.outcome != Outcome::pass || !result.time_us || throughput(entry) <= 0) continue;
+    const std::string label = result.label + " " + result.dtype;
     const auto found = std::ranges::find(groups, label, &Group::label);
     if (found != groups.end())
-      found->rows.push_back(row);
+      found->entries.push_back(&entry);
     else
-      groups.push_back(
-          {label, row.number("bytes").value_or(throughput(row) * row.number("time_us").value_or(0) * 1e3), {row}});
+      groups.push_back({label, result.bytes.value_or(throughput(entry) * *result.time_us * 1e3), {&entry}});
   }
   // Sizes that agree to a few percent keep the report's order.
   std::ranges::stable_sort(groups, {}, [](const Group& group) { return std::round(8 * std::log2(group.bytes + 1)); });
@@ -60,7 +58,7 @@ std::string text(double x, double y, const std::string& content, const char* att
   return fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" {}>{}</text>\n", x, y, attributes, markup_escaped(content));
 }
 
-std::string bar(double x, double y, double width, const char* colour) {
+std::string bar(double x, double y, double width, const std::string& colour) {
   return fmt::format("<rect x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"{}\" fill=\"{}\"/>\n", x, y, width,
                      kBar - 1, colour);
 }
@@ -69,64 +67,91 @@ std::string vertical(double x, double top, double bottom, const char* style) {
   return fmt::format("<path d=\"M{:.1f} {:.1f}V{:.1f}\" {}/>\n", x, top, bottom, style);
 }
 
+// Breaks at spaces where it can, and else between characters.
+std::vector<std::string> wrapped(std::string label) {
+  std::vector<std::string> lines;
+  while (label.size() > kLongestLine) {
+    size_t cut = label.rfind(' ', kLongestLine);
+    if (cut == std::string::npos || cut == 0) cut = kLongestLine;
+    while (cut > 1 && (label[cut] & 0xc0) == 0x80) --cut;
+    lines.push_back(label.substr(0, cut));
+    label.erase(0, cut);
+  }
+  lines.push_back(label);
+  return lines;
+}
+
+// These two draw from `y` on, and move it below what they drew.
+std::string legend(const std::vector<Group>& groups, double& y) {
+  std::string svg;
+  std::set<std::string> listed;
+  double x = 12;
+  for (const Group& group : groups) {
+    for (const Entry* entry : group.entries) {
+      if (!listed.insert(entry->series).second) continue;
+      const double width = 34 + 6.6 * static_cast<double>(entry->series.size());
+      if (x > 12 && x + width > kWidth) {
+        x = 12;
+        y += 16;
+      }
+      svg += bar(x, y, 12, entry->colour) + text(x + 16, y + 9, entry->series);
+      x += width;
+    }
+  }
+  y += 20;
+  return svg;
+}
+
+std::string bars(const Group& group, double pixels_per_unit, double& y) {
+  std::string svg;
+  double label_y = y + 9;
+  for (const std::string& line : wrapped(group.label)) {
+    svg += text(kLeft - 8, label_y, line, R"(text-anchor="end" font-size="10")");
+    label_y += kLineHeight;
+  }
+  svg += text(kLeft - 8, label_y, size_text(group.bytes), R"(text-anchor="end" font-size="10" fill="#666")");
+  for (const Entry* entry : group.entries) {
+    const double value = throughput(*entry);
+    svg += bar(kLeft, y, value * pixels_per_unit, entry->colour);
+    svg += text(kLeft + value * pixels_per_unit + 4, y + 9,
+                value < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value),
+                R"(font-size="10" stroke="white" stroke-width="3" paint-order="stroke")");
+    y += kBar;
+  }
+  y = std::max(y, label_y) + kGap;
+  return svg;
+}
+
 }  // namespace
 
-std::string throughput_chart(const std::string& title, const Rows& rows) {
-  const std::vector<Group> groups = group_by_case(rows);
+std::string throughput_chart(const std::string& title, const Entries& entries) {
+  const std::vector<Group> groups = group_by_case(entries);
   if (groups.empty()) return "";
-  std::vector<std::string> series;
   std::map<std::string, double> ceilings;
   double largest = 0;
   for (const Group& group : groups) {
-    for (const Row& row : group.rows) {
-      if (std::ranges::count(series, row.get("series")) == 0) series.push_back(row.get("series"));
-      if (ceiling_of(row) > 0) ceilings.emplace(row.get("device"), ceiling_of(row));
-      largest = std::max({largest, throughput(row), ceiling_of(row)});
+    for (const Entry* entry : group.entries) {
+      if (ceiling_of(*entry) > 0) ceilings.emplace(entry->result.device, ceiling_of(*entry));
+      largest = std::max({largest, throughput(*entry), ceiling_of(*entry)});
     }
   }
-  const auto colour = [&](const std::string& name) {
-    return kColours.at((std::ranges::find(series, name) - series.begin()) % kColours.size());
-  };
-  const auto x_of = [&](double value) { return kLeft + kPlotWidth * value / largest; };
+  const double pixels_per_unit = kPlotWidth / largest;
 
-  std::string body = text(12, 22, title + ": throughput in GB/s, by size", R"(font-size="15" font-weight="bold")");
-  double x = 12;
   double y = 34;
-  for (const std::string& name : series) {
-    const double width = 34 + 6.2 * static_cast<double>(name.size());
-    if (x + width > kWidth) {
-      x = 12;
-      y += 16;
-    }
-    body += bar(x, y, 12, colour(name)) + text(x + 16, y + 9, name);
-    x += width;
-  }
-  const double top = y += 34;
-  std::string labels;
-  for (const Group& group : groups) {
-    const double height = std::max(2.0, static_cast<double>(group.rows.size())) * kBar;
-    const size_t cut = group.label.size() > kLongestLabel + 8 ? group.label.size() - kLongestLabel : 0;
-    labels += text(kLeft - 8, y + height / 2 - 2, (cut > 0 ? "..." : "") + group.label.substr(cut),
-                   R"(text-anchor="end" font-size="10")");
-    labels +=
-        text(kLeft - 8, y + height / 2 + 10, size_text(group.bytes), R"(text-anchor="end" font-size="10" fill="#666")");
-    double bar_y = y;
-    for (const Row& row : group.rows) {
-      labels += bar(kLeft, bar_y, x_of(throughput(row)) - kLeft, colour(row.get("series")));
-      labels +=
-          text(x_of(throughput(row)) + 4, bar_y + 9,
-               throughput(row) < 100 ? fmt::format("{:.3g}", throughput(row)) : fmt::format("{:.0f}", throughput(row)),
-               R"(font-size="10" stroke="white" stroke-width="3" paint-order="stroke")");
-      bar_y += kBar;
-    }
-    y += height + kGap;
-  }
+  std::string body = text(12, 22, title + ": throughput in GB/s, by size", R"(font-size="15" font-weight="bold")");
+  body += legend(groups, y);
+  double caption_y = y;
+  const double top = y += kLineHeight * static_cast<double>(ceilings.size()) + 8;
+  std::string all_bars;
+  for (const Group& group : groups) all_bars += bars(group, pixels_per_unit, y);
   for (const auto& [device, ceiling] : ceilings) {
-    body += vertical(x_of(ceiling), top - 6, y, R"(stroke="#b00020" stroke-dasharray="4 3")");
-    body += text(x_of(ceiling), top - 10, fmt::format("ceiling of {}: {:.0f}", device, ceiling),
+    const double x = kLeft + ceiling * pixels_per_unit;
+    caption_y += kLineHeight;
+    body += vertical(x, caption_y - 8, y, R"(stroke="#b00020" stroke-dasharray="4 3")");
+    body += text(x - 4, caption_y, fmt::format("ceiling of {}: {:.0f}", device, ceiling),
                  R"(text-anchor="end" fill="#b00020")");
   }
-  body += vertical(kLeft, top - 6, y, R"(stroke="#444")") + labels;
+  body += vertical(kLeft, top - 6, y, R"(stroke="#444")") + all_bars;
   return fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {:.0f}" role="img" font-family="sans-serif" font-size="11">
 <title>{}</title>

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "harness/report/row.h"
+#include "harness/report/series.h"
 
 namespace warpgauge::harness {
 
-// An SVG of the timed rows' throughput, with cases in order of size and a bar for each `series`.
-std::string throughput_chart(const std::string& title, const Rows& rows);
+// An SVG of the timed entries' throughput, with cases in order of size and a bar for each series. Empty if none is
+// timed.
+std::string throughput_chart(const std::string& title, const Entries& entries);
 
 }  // namespace warpgauge::harness

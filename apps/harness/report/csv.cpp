@@ -3,14 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <fstream>
 #include <regex>
-#include <set>
 
 #include "harness/base/errors.h"
 #include "harness/base/text.h"
+#include "harness/report/columns.h"
 
 namespace warpgauge::harness {
 namespace {
@@ -18,9 +17,6 @@ namespace {
 constexpr uintmax_t kLargestReport = 256 << 20;
 constexpr size_t kLongestNumber = 40;
 const std::vector<std::string> kRequiredColumns{"op", "case", "dtype", "impl", "status"};
-const std::set<std::string> kNumericColumns{"time_us",         "noise_pct", "gb_per_s",         "tflop_per_s",
-                                            "pct_of_ceiling",  "vs_naive",  "vs_cublas",        "error",
-                                            "tolerance_share", "bytes",     "ceiling_gb_per_s", "workspace_bytes"};
 
 struct Record {
   size_t line = 1;
@@ -33,8 +29,7 @@ bool needs_apostrophe(const std::string& text) {
   return first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos;
 }
 
-std::string format_cell(std::string text) {
-  if (needs_apostrophe(text)) text.insert(0, "'");
+std::string quoted_if_needed(const std::string& text) {
   if (text.find_first_of(",;\t\"\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
@@ -66,111 +61,129 @@ std::vector<Record> split(const std::string& text, char delimiter) {
   return records;
 }
 
-// A decimal comma becomes a point. Digit grouping is refused, as 1,234 has two readings.
-std::string plain_number(const std::string& column, const std::string& cell, size_t line) {
-  std::string text = cell;
-  if (text.ends_with('%') && column.find("pct") != std::string::npos) text.pop_back();
-  std::ranges::replace(text, ',', '.');
-  const std::optional<double> value = parse_number(text);
-  if (!value || *value < 0 || (!std::isfinite(*value) && column != "error" && column != "tolerance_share")) {
-    refuse("line {}: {} is '{}', which is not a plain number of zero or more (thousands separators are not read)", line,
-           column, cell);
-  }
-  return trimmed(text);
+std::string cell_of(const Result& result, const std::string& heading) {
+  if (result.own_cells.contains(heading)) return result.own_cells.at(heading);
+  const Column* ours = find_column(heading);
+  if (ours == nullptr) return "";
+  const std::string text = ours->text(result);
+  return ours->number() == nullptr && needs_apostrophe(text) ? "'" + text : text;
 }
 
-// Refuses a file in which commas group thousands, which shows in other numbers having decimal points.
-void require_one_decimal_mark(const Rows& rows) {
-  static const std::regex grouped(R"([1-9]\d{0,2},\d{3})");
-  std::string suspect;
-  bool points = false;
-  for (const Row& row : rows) {
-    for (const std::string& column : kNumericColumns) {
-      const std::string cell = row.get(column);
-      points = points || cell.find('.') != std::string::npos;
-      if (cell.size() < kLongestNumber && std::regex_match(cell, grouped))
-        suspect = fmt::format("line {}: {} is '{}'", row.get("line"), column, cell);
+// A file's records from its header on.
+struct Sheet {
+  std::vector<Record> records;
+  std::vector<std::string> missing = kRequiredColumns;
+};
+
+Sheet find_sheet(std::string text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  Sheet best;
+  for (const char delimiter : {',', ';', '\t', '|'}) {
+    std::vector<Record> records = split(text, delimiter);
+    for (auto header = records.begin(); header != records.end() && header - records.begin() < 50; ++header) {
+      std::vector<std::string> missing = kRequiredColumns;
+      for (const std::string& cell : header->cells) std::erase(missing, normalised_name(cell));
+      if (missing.size() < best.missing.size()) best.missing = missing;
+      if (!missing.empty()) continue;
+      records.erase(records.begin(), header);
+      return {std::move(records), {}};
     }
   }
-  if (points && !suspect.empty())
-    refuse("{}, but other numbers use a decimal point; remove the thousands separators", suspect);
+  return best;
 }
 
-Row to_row(const Record& record, const std::vector<std::string>& columns) {
-  if (record.unclosed_quote) refuse("line {}: a quote is never closed; the file may be cut short", record.line);
-  const auto named = static_cast<size_t>(
-      std::find_if(columns.rbegin(), columns.rend(), [](const auto& name) { return !name.empty(); }).base() -
-      columns.begin());
-  Row row;
-  for (size_t at = 0; at < std::max(named, record.cells.size()); ++at) {
-    const std::string cell = at < record.cells.size() ? trimmed(record.cells[at]) : "";
-    if (at >= record.cells.size() || (at >= columns.size() && !cell.empty())) {
-      refuse("line {} has {} cells but the header has {}", record.line, record.cells.size(), named);
+class SheetReader {
+ public:
+  explicit SheetReader(const Record& header) {
+    for (const std::string& cell : header.cells) {
+      ours_.push_back(find_column(cell));
+      headings_.push_back(ours_.back() == nullptr ? trimmed(cell) : std::string(ours_.back()->name));
+      if (headings_.back().empty()) continue;
+      if (std::ranges::count(report_.columns, headings_.back()) > 0)
+        refuse("the column {} appears twice", headings_.back());
+      report_.columns.push_back(headings_.back());
+      named_ = headings_.size();
     }
-    if (at < named && !columns[at].empty())
-      row[columns[at]] = cell.starts_with('\'') && needs_apostrophe(cell) ? cell.substr(1) : cell;
   }
-  row["line"] = std::to_string(record.line);
-  row["status"] = normalised_name(row["status"]);
-  if (!std::set<std::string>{kPass, kFail, kSkipped, kBadInput}.contains(row["status"])) {
-    refuse("line {}: status is '{}', not pass, fail or skipped", record.line, row["status"]);
-  }
-  return row;
-}
 
-Report to_report(const std::vector<Record>& records, size_t header, const std::vector<std::string>& columns) {
-  Report report;
-  for (const std::string& column : columns) {
-    if (std::ranges::count(report.columns, column) > 0) refuse("the column {} appears twice", column);
-    if (!column.empty()) report.columns.push_back(column);
-  }
-  for (size_t at = header + 1; at < records.size(); ++at) {
-    const auto& cells = records[at].cells;
-    const bool blank = std::ranges::all_of(cells, [](const auto& cell) { return trimmed(cell).empty(); });
-    if (!blank && cells != records[header].cells) report.rows.push_back(to_row(records[at], columns));
-  }
-  require_one_decimal_mark(report.rows);
-  for (Row& row : report.rows) {
-    for (auto& [column, cell] : row) {
-      if (kNumericColumns.contains(column) && !cell.empty())
-        cell = plain_number(column, cell, std::stoul(row.at("line")));
+  void add(const Record& record) {
+    if (record.unclosed_quote) refuse("line {}: a quote is never closed; the file may be cut short", record.line);
+    const auto is_filled = [](const std::string& cell) { return !trimmed(cell).empty(); };
+    if (record.cells.size() < named_ ||
+        std::any_of(record.cells.begin() + std::min(std::ssize(headings_), std::ssize(record.cells)),
+                    record.cells.end(), is_filled))
+      refuse("line {} has {} cells but the header has {}", record.line, record.cells.size(), named_);
+    Result& result = report_.results.emplace_back(Result{.line = record.line});
+    for (size_t at = 0; at < named_; ++at) {
+      try {
+        if (ours_[at] != nullptr)
+          ours_[at]->parse(plain(*ours_[at], trimmed(record.cells[at]), record.line), result);
+        else if (!headings_[at].empty())
+          result.own_cells[headings_[at]] = record.cells[at];
+      } catch (const InputError& error) {
+        refuse("line {}: {}", record.line, error.what());
+      }
     }
   }
-  return report;
-}
+
+  // Commas that group thousands show in other numbers having decimal points.
+  Report finish() {
+    if (has_points_ && !maybe_grouped_.empty())
+      refuse("{}, but other numbers use a decimal point; remove the thousands separators", maybe_grouped_);
+    return std::move(report_);
+  }
+
+ private:
+  // Takes off what a spreadsheet needs or adds: an apostrophe, a percent sign, a decimal comma.
+  std::string plain(const Column& column, const std::string& cell, size_t line) {
+    static const std::regex grouped(R"([1-9]\d{0,2},\d{3})");
+    if (column.number() == nullptr) return cell.starts_with('\'') && needs_apostrophe(cell) ? cell.substr(1) : cell;
+    has_points_ = has_points_ || cell.find('.') != std::string::npos;
+    if (cell.size() < kLongestNumber && std::regex_match(cell, grouped))
+      maybe_grouped_ = fmt::format("line {}: {} is '{}'", line, column.name, cell);
+    std::string number = cell;
+    if (number.ends_with('%') && column.name.find("pct") != std::string::npos) number.pop_back();
+    std::ranges::replace(number, ',', '.');
+    return parse_number(number) ? number : cell;
+  }
+
+  std::vector<std::string> headings_;
+  std::vector<const Column*> ours_;
+  size_t named_ = 0;  // Cells up to the last one with a heading.
+  bool has_points_ = false;
+  std::string maybe_grouped_;
+  Report report_;
+};
 
 }  // namespace
 
 std::string format_csv(const Report& report) {
   std::string text;
-  const auto add_line = [&](const auto& cell_of) {
-    for (const std::string& column : report.columns)
-      text += format_cell(cell_of(column)) + (&column == &report.columns.back() ? '\n' : ',');
+  const auto add_line = [&](const auto& cell) {
+    for (const std::string& heading : report.columns)
+      text += quoted_if_needed(cell(heading)) + (&heading == &report.columns.back() ? '\n' : ',');
   };
-  add_line([](const std::string& column) { return column; });
-  for (const Row& row : report.rows) add_line([&](const std::string& column) { return row.get(column); });
+  add_line([](const std::string& heading) { return heading; });
+  for (const Result& result : report.results)
+    add_line([&](const std::string& heading) { return cell_of(result, heading); });
   return text;
 }
 
 Report parse_csv(std::string text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   if (text.starts_with("PK\x03\x04") || text.starts_with("\xd0\xcf\x11\xe0"))
     refuse("this is a workbook or an archive; save it as CSV");
   if (text.find('\0') != std::string::npos) refuse("this is UTF-16 or binary data; save it as CSV UTF-8");
   if (trimmed(text).empty()) refuse("the file is empty");
-  std::vector<std::string> fewest_missing = kRequiredColumns;
-  for (const char delimiter : {',', ';', '\t', '|'}) {
-    const std::vector<Record> records = split(text, delimiter);
-    for (size_t header = 0; header < std::min<size_t>(records.size(), 50); ++header) {
-      std::vector<std::string> columns;
-      for (const std::string& cell : records[header].cells) columns.push_back(normalised_name(cell));
-      std::vector<std::string> missing = kRequiredColumns;
-      std::erase_if(missing, [&](const std::string& name) { return std::ranges::count(columns, name) > 0; });
-      if (missing.empty()) return to_report(records, header, columns);
-      if (missing.size() < fewest_missing.size()) fewest_missing = missing;
-    }
+  if (text.starts_with("[\n{")) refuse("this is JSON; give the report that --csv writes");
+  const Sheet sheet = find_sheet(std::move(text));
+  if (!sheet.missing.empty())
+    refuse("no header line has the column{} {}", sheet.missing.size() > 1 ? "s" : "", fmt::join(sheet.missing, ", "));
+  SheetReader reader(sheet.records.front());
+  for (const Record& record : sheet.records) {
+    const bool blank = std::ranges::all_of(record.cells, [](const auto& cell) { return trimmed(cell).empty(); });
+    if (!blank && record.cells != sheet.records.front().cells) reader.add(record);
   }
-  refuse("no header line has the column{} {}", fewest_missing.size() > 1 ? "s" : "", fmt::join(fewest_missing, ", "));
+  return reader.finish();
 }
 
 Report read_csv(const std::filesystem::path& path) {
@@ -188,20 +201,6 @@ Report read_csv(const std::filesystem::path& path) {
   }
 }
 
-Report merged(Report earlier, const Report& fresh) {
-  for (const std::string& column : fresh.columns) {
-    if (std::ranges::count(earlier.columns, column) == 0) earlier.columns.push_back(column);
-  }
-  std::map<std::string, size_t> positions;
-  for (size_t at = 0; at < earlier.rows.size(); ++at) positions[earlier.rows[at].key()] = at;
-  for (const Row& row : fresh.rows) {
-    const auto found = positions.find(row.key());
-    if (found == positions.end())
-      earlier.rows.push_back(row);
-    else if (row.get("status") != kSkipped)
-      earlier.rows[found->second] = row;  // A skip is no rerun.
-  }
-  return earlier;
-}
+bool looks_like_report(const std::string& start) { return find_sheet(start).missing.empty(); }
 
 }  // namespace warpgauge::harness

@@ -3,22 +3,16 @@
 
 #include <filesystem>
 
-#include "harness/report/row.h"
+#include "harness/report/result.h"
 
 namespace warpgauge::harness {
 
-struct Report {
-  std::vector<std::string> columns;
-  Rows rows;
-};
-
-// Text that a spreadsheet would run as a formula gets a leading apostrophe, which parse_csv removes.
+// Text of ours that a spreadsheet would run as a formula gets a leading apostrophe, which parse_csv removes.
 std::string format_csv(const Report& report);
-// Numbers come back with decimal points. `line` holds each row's line number.
 Report parse_csv(std::string text);
 // Errors name the file.
 Report read_csv(const std::filesystem::path& path);
-// Replaces the rows of `earlier` that `fresh` has again, and keeps the rest.
-Report merged(Report earlier, const Report& fresh);
+// Whether the start of a file has a report's header.
+bool looks_like_report(const std::string& start);
 
 }  // namespace warpgauge::harness

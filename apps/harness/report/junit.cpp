@@ -6,27 +6,30 @@
 
 namespace warpgauge::harness {
 
-std::string format_junit(const Rows& rows) {
-  const std::map<std::string, std::string> elements{{kFail, "failure"}, {kSkipped, "skipped"}, {kBadInput, "error"}};
-  std::map<std::string, int> counts;
+std::string format_junit(Results results) {
+  const std::map<Outcome, std::string> elements{
+      {Outcome::fail, "failure"}, {Outcome::skipped, "skipped"}, {Outcome::refused, "error"}};
+  if (!results.empty() && results.front().flags.has(Flag::partial))
+    results.push_back(
+        {.label = "the run", .outcome = Outcome::refused, .detail = "interrupted, so this report is partial"});
   std::string cases;
-  for (const Row& row : rows) {
-    const std::string status = row.get("status");
-    ++counts[status];
+  for (const Result& result : results) {
     cases += fmt::format(R"(    <testcase classname="{}" name="{}">)",
-                         markup_escaped(row.contains("op") ? row.get("op") + "." + row.get("impl") : "input"),
-                         markup_escaped(trimmed(row.get("case") + " " + row.get("dtype"))));
-    if (elements.contains(status))
-      cases += fmt::format(R"(<{0} message="{1}">{1}</{0}>)", elements.at(status), markup_escaped(row.get("detail")));
+                         markup_escaped(result.op.empty() ? "input" : result.op + "." + result.impl),
+                         markup_escaped(trimmed(result.label + " " + result.dtype)));
+    if (elements.contains(result.outcome))
+      cases +=
+          fmt::format(R"(<{0} message="{1}">{1}</{0}>)", elements.at(result.outcome), markup_escaped(result.detail));
     cases += "</testcase>\n";
   }
+  const Tally tally = tally_of(results);
   return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
   <testsuite name="warpgauge" tests="{}" failures="{}" errors="{}" skipped="{}">
 {}  </testsuite>
 </testsuites>
 )",
-                     rows.size(), counts[kFail], counts[kBadInput], counts[kSkipped], cases);
+                     results.size(), tally.failed, tally.refused, tally.skipped, cases);
 }
 
 }  // namespace warpgauge::harness

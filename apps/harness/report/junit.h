@@ -1,10 +1,10 @@
 #pragma once
 
-#include "harness/report/row.h"
+#include "harness/report/result.h"
 
 namespace warpgauge::harness {
 
-// One test case per row.
-std::string format_junit(const Rows& rows);
+// One test case per result, and one more in error if the run is partial.
+std::string format_junit(Results results);
 
 }  // namespace warpgauge::harness

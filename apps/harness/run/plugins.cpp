@@ -79,8 +79,16 @@ Runner runner_for(const WarpgaugeImplementation& theirs) {
   }};
 }
 
-Rows list_entries(const std::string& path) {
-  Rows entries;
+struct Listed {
+  std::string op;
+  std::string name;
+  bool on_gpu = false;
+};
+
+// The worker sends a message of three fields for each implementation, or of one for an error.
+std::vector<Listed> list_entries(const std::string& path) {
+  std::vector<Listed> entries;
+  std::optional<std::string> failure;
   const auto report = [&](const Channel& channel) {
     try {
       const WarpgaugePlugin& plugin = open_plugin(path);
@@ -89,18 +97,21 @@ Rows list_entries(const std::string& path) {
         if (one.op == nullptr || one.name == nullptr || one.run == nullptr)
           refuse("implementation {} lacks its op, name or run", index);
         if (one.device != kDLCPU && one.device != kDLCUDA) refuse("{} must run on kDLCPU or kDLCUDA", one.name);
-        channel.send({{"op", one.op}, {"name", one.name}, {"device", one.device == kDLCUDA ? "gpu" : "cpu"}});
+        channel.send({one.op, one.name, one.device == kDLCUDA ? "gpu" : "cpu"});
       }
     } catch (const std::exception& error) {
-      channel.send({{"error", error.what()}});
+      channel.send({error.what()});
     }
   };
-  const auto death = run_in_worker(report, [&](Row row) {
-    entries.push_back(std::move(row));
+  const auto death = run_in_worker(report, [&](const Message& message) {
+    if (message.size() == 1)
+      failure = message[0];
+    else
+      entries.push_back({message[0], message[1], message[2] == "gpu"});
     return kLoadingSeconds;
   });
   if (death) refuse("loading it {}", *death);
-  if (entries.back().contains("error")) throw InputError(entries.back().get("error"));
+  if (failure) throw InputError(*failure);
   return entries;
 }
 
@@ -112,11 +123,11 @@ std::string hash_of_file(const std::string& path) {
 }
 
 void add_entries(Operators& operators, const std::string& path) {
-  const Rows entries = list_entries(path);
+  const std::vector<Listed> entries = list_entries(path);
   const std::string hash = hash_of_file(path);
   for (size_t index = 0; index < entries.size(); ++index) {
-    Operator& op = find_operator(operators, entries[index].get("op"));
-    const std::string name = entries[index].get("name");
+    Operator& op = find_operator(operators, entries[index].op);
+    const std::string& name = entries[index].name;
     if (name.empty() ||
         !std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; })) {
       refuse("the name '{}' must be letters, digits and underscores", name);
@@ -128,7 +139,7 @@ void add_entries(Operators& operators, const std::string& path) {
     };
     op.implementations.push_back(
         {.name = name,
-         .on_gpu = entries[index].get("device") == "gpu",
+         .on_gpu = entries[index].on_gpu,
          .declines =
              [](const Case& problem) {
                return problem.outputs.front().copies > 1 ? "plug-ins take no cases with several ranks" : "";

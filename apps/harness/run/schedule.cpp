@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "harness/base/errors.h"
-#include "harness/base/files.h"
+#include "harness/base/interruption.h"
+#include "harness/base/machine.h"
+#include "harness/report/json.h"
 #include "harness/run/worker.h"
 
 namespace warpgauge::harness {
@@ -24,6 +26,25 @@ struct Position {
   size_t step = 0;
 };
 
+// What a worker tells its parent. A step is announced as it begins, so that a crash can be laid at its door.
+struct Event {
+  enum class Kind { loading, note, begun, alive, finished, finished_unhealthy };
+  Kind kind = Kind::loading;
+  size_t job = 0;
+  std::optional<size_t> step;
+  Obstacle obstacle = Obstacle::none;
+};
+
+void send(const Channel& channel, const Event& event, const Result& result) {
+  channel.send({std::string(reinterpret_cast<const char*>(&event), sizeof event), encode_result(result)});
+}
+
+Event event_of(const Message& message) {
+  Event event;
+  message.front().copy(reinterpret_cast<char*>(&event), sizeof event);
+  return event;
+}
+
 bool has(const std::vector<std::string>& names, const std::string& name) { return std::ranges::count(names, name) > 0; }
 
 std::vector<Step> steps_for(const Case& problem, const RunOptions& options) {
@@ -42,76 +63,72 @@ std::vector<Step> steps_for(const Case& problem, const RunOptions& options) {
   return steps;
 }
 
-Backend& backend_for(const Case& problem, const Implementation& implementation, const RunOptions& options, Row& row) {
-  if (implementation.on_gpu) {
-    if (gpu().backend != nullptr) return *gpu().backend;
-    row["no_gpu"] = "1";
-    throw Declined(gpu().absence);
-  }
+Obstacle obstacle_for(const Case& problem, const Implementation& implementation, const RunOptions& options) {
+  if (implementation.on_gpu) return gpu().backend == nullptr ? Obstacle::no_gpu : Obstacle::none;
   const bool large =
       problem.element_count() > kLargestUnaskedReference || problem.op->flops(problem) > kMostUnaskedFlops;
-  if (implementation.name == kReference && options.implementations.empty() && !problem.from_file && large) {
-    throw Declined("too large for the CPU reference unless --impl names it");
-  }
-  require_memory(static_cast<double>(problem.element_count()) * kHostBytesPerElement, "this case");
-  return host_backend();
+  const bool unasked = implementation.name == kReference && options.implementations.empty() && !problem.from_file;
+  return large && unasked ? Obstacle::too_large : Obstacle::none;
 }
 
 // Returns false after a fault, which may have left the process unusable.
-bool run_step(const Case& problem, const Step& step, const RunOptions& options, Judge& judge, Row& row) {
-  const auto conclude = [&](const char* status, const std::string& detail) {
-    row["status"] = status;
-    row["detail"] = detail;
+bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const RunOptions& options, Judge& judge,
+              Result& result) {
+  const Implementation& implementation = *step.implementation;
+  const auto conclude = [&](Outcome outcome, const std::string& detail) {
+    result.outcome = outcome;
+    result.detail = detail;
   };
   try {
-    Backend& backend = backend_for(problem, *step.implementation, options, row);
-    row["device"] = backend.name();
-    run_trial(backend, problem, *step.implementation, step.variant, options.trial, judge, row);
+    if (obstacle == Obstacle::no_gpu) throw Declined(gpu().absence);
+    if (obstacle == Obstacle::too_large) throw Declined("too large for the CPU reference unless --impl names it");
+    if (!implementation.on_gpu)
+      require_memory(static_cast<double>(problem.element_count()) * kHostBytesPerElement, "this case");
+    Backend& backend = implementation.on_gpu ? *gpu().backend : host_backend();
+    result.device = backend.name();
+    run_trial(backend, problem, implementation, step.variant, options.trial, judge, result);
   } catch (const Declined& declined) {
-    conclude(kSkipped, declined.what());
+    conclude(Outcome::skipped, declined.what());
   } catch (const InputError& error) {
-    conclude(kBadInput, error.what());
+    conclude(Outcome::refused, error.what());
   } catch (const std::bad_alloc&) {
-    conclude(kBadInput,
+    conclude(Outcome::refused,
              fmt::format("out of memory: the case's tensors alone take {:.1f} GB", problem.footprint_bytes() / 1e9));
   } catch (const std::exception& fault) {
-    conclude(kFail, fault.what());
+    conclude(Outcome::fail, fault.what());
     return false;
   }
   // A CPU kernel that wrote out of bounds may have damaged the heap.
-  return row["status"] != kFail || step.implementation->on_gpu || step.implementation->name == kReference;
+  return result.outcome != Outcome::fail || implementation.on_gpu || implementation.name == kReference;
 }
 
-// Each row is sent twice: without a status as its step begins, and complete as it ends.
 void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& options, const Channel& channel) {
   for (size_t job = start.job; job < jobs.size(); ++job) {
-    Row loading{{"job", std::to_string(job)}, {"case", jobs[job].title}};
-    channel.send(loading);
+    send(channel, {Event::Kind::loading, job}, {.label = jobs[job].title});
     Case problem;
     try {
       problem = jobs[job].load();
     } catch (const std::exception& error) {
-      loading.insert({{"status", kBadInput}, {"detail", error.what()}});
-      channel.send(loading);
+      send(channel, {Event::Kind::finished, job},
+           {.label = jobs[job].title, .outcome = Outcome::refused, .detail = error.what()});
       continue;
     }
+    for (const std::string& note : problem.notes)
+      send(channel, {Event::Kind::note, job}, {.label = problem.label, .detail = note});
     Judge judge(options.tolerance);
     const std::vector<Step> steps = steps_for(problem, options);
     if (std::ranges::any_of(steps, [](const Step& step) { return step.implementation->on_gpu; })) gpu();
     for (size_t index = job == start.job ? start.step : 0; index < steps.size(); ++index) {
       const Step& step = steps[index];
-      Row row{{"job", std::to_string(job)},
-              {"step", std::to_string(index)},
-              {"op", problem.op->name},
-              {"case", problem.label},
-              {"dtype", name_of(problem.dtype)},
-              {"source_hash", step.implementation->source_hash},
-              {"impl", step.implementation->name + (step.variant.empty() ? "" : ":" + step.variant)}};
-      for (const std::string& note : problem.notes) row.append("note", note);
-      channel.send(row);
-      const bool healthy = run_step(problem, step, options, judge, row);
-      if (!healthy) row["restart"] = "1";
-      channel.send(row);
+      Result result{.op = problem.op->name,
+                    .label = problem.label,
+                    .dtype = name_of(problem.dtype),
+                    .impl = step.implementation->name + (step.variant.empty() ? "" : ":" + step.variant),
+                    .source_hash = step.implementation->source_hash};
+      send(channel, {Event::Kind::begun, job, index}, result);
+      const Obstacle obstacle = obstacle_for(problem, *step.implementation, options);
+      const bool healthy = run_step(problem, step, obstacle, options, judge, result);
+      send(channel, {healthy ? Event::Kind::finished : Event::Kind::finished_unhealthy, job, index, obstacle}, result);
       if (!healthy) return;
     }
   }
@@ -119,46 +136,48 @@ void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& o
 
 }  // namespace
 
-Rows run_jobs(const std::vector<Job>& jobs, const RunOptions& options, const std::function<void(size_t)>& progress) {
-  Rows rows;
+RunLog run_jobs(const std::vector<Job>& jobs, const RunOptions& options, const std::function<void(size_t)>& progress) {
+  RunLog log;
   for (Position start; start.job < jobs.size();) {
-    Row last{{"job", std::to_string(start.job)}, {"case", jobs[start.job].title}};
-    const auto receive = [&](Row row) {
-      last = std::move(row);
-      if (last.contains("status")) rows.push_back(last);
-      progress(std::stoul(last["job"]));
+    Event last{.job = start.job};
+    Result current{.label = jobs[start.job].title};
+    const auto has_finished = [&] { return last.kind >= Event::Kind::finished; };
+    const auto receive = [&](const Message& message) {
+      const Event event = event_of(message);
+      if (event.kind == Event::Kind::note) {
+        const Result note = decode_result(message.back());
+        log.notes.insert(note.label + ": " + note.detail);
+      } else if (event.kind != Event::Kind::alive) {
+        last = event;
+        current = decode_result(message.back());
+        if (has_finished()) log.steps.push_back({last.job, current, last.obstacle});
+      }
+      progress(last.job);
       // Loading may start CUDA, which a short limit meant for kernels would cut off.
-      return last.contains("step") ? options.timeout_seconds : std::max(options.timeout_seconds, kLeastLoadingSeconds);
+      return last.step ? options.timeout_seconds : std::max(options.timeout_seconds, kLeastLoadingSeconds);
     };
     const auto death =
         run_in_worker([&](const Channel& channel) { work_from(start, jobs, options, channel); }, receive);
-    if (!death && !last.contains("restart")) break;
-    const bool in_step = last.contains("step");
-    if (!last.contains("status")) {
-      last.insert(
-          {{"status", in_step ? kFail : kBadInput}, {"detail", (in_step ? "" : "reading it ") + death.value_or("")}});
-      rows.push_back(last);
+    if (!death && last.kind != Event::Kind::finished_unhealthy) break;
+    log.interrupted = interruption() != 0;
+    if (log.interrupted) break;
+    if (!has_finished()) {
+      current.outcome = last.step ? Outcome::fail : Outcome::refused;
+      current.detail = (last.step ? "" : "reading it ") + death.value_or("");
+      log.steps.push_back({last.job, current});
     }
-    const size_t job = std::stoul(last["job"]);
-    start = in_step ? Position{job, std::stoul(last["step"]) + 1} : Position{job + 1, 0};
+    start = last.step ? Position{last.job, *last.step + 1} : Position{last.job + 1, 0};
   }
-  for (Row& row : rows) {
-    const std::string& replay = jobs[std::stoul(row["job"])].replay;
-    if (row["status"] == kFail && !replay.empty()) row["replay"] = replay;
-  }
-  return rows;
+  return log;
 }
 
 std::string gpu_absence() {
   std::string absence;
-  const auto death = run_in_worker(
-      [](const Channel& channel) {
-        channel.send({{"absence", gpu().absence}});
-      },
-      [&](const Row& row) {
-        absence = row.get("absence");
-        return kLeastLoadingSeconds;
-      });
+  const auto death = run_in_worker([](const Channel& channel) { channel.send({gpu().absence}); },
+                                   [&](const Message& message) {
+                                     absence = message.front();
+                                     return kLeastLoadingSeconds;
+                                   });
   return death ? "starting CUDA " + *death : absence;
 }
 

@@ -19,8 +19,23 @@ struct RunOptions {
   double timeout_seconds = 120;
 };
 
-// Rows that were skipped for want of a GPU have the column `no_gpu`. Rows of one job share `job`.
-Rows run_jobs(const std::vector<Job>& jobs, const RunOptions& options, const std::function<void(size_t job)>& progress);
+// Why an implementation was not even asked to run a case.
+enum class Obstacle { none, no_gpu, too_large };
+
+struct Finished {
+  size_t job = 0;
+  Result result;
+  Obstacle obstacle = Obstacle::none;
+};
+
+struct RunLog {
+  std::vector<Finished> steps;
+  std::set<std::string> notes;
+  bool interrupted = false;
+};
+
+RunLog run_jobs(const std::vector<Job>& jobs, const RunOptions& options,
+                const std::function<void(size_t job)>& progress);
 
 // Why no GPU can be used, or nothing. Asks in a worker.
 std::string gpu_absence();

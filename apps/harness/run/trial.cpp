@@ -33,23 +33,23 @@ std::string dtype_hint(const Case& problem) {
 class Trial {
  public:
   Trial(Backend& backend, const Case& problem, const Implementation& implementation, const std::string& variant,
-        const TrialOptions& options, Judge& judge, Row& row)
+        const TrialOptions& options, Judge& judge, Result& result)
       : backend_(backend),
         problem_(problem),
         is_reference_(implementation.name == kReference),
         options_(options),
         judge_(judge),
-        row_(row),
+        result_(result),
         variant_(variant),
         workspace_bytes_(implementation.workspace(problem)),
         runner_(implementation.prepare(problem)) {
     add_set();
-    row_["workspace_bytes"] = std::to_string(workspace_bytes_);
+    result_.workspace_bytes = static_cast<double>(workspace_bytes_);
   }
 
   void run() {
     try {
-      const auto launch = [&] { row_["kernel"] = runner_.run(sets_.front().call()); };
+      const auto launch = [&] { result_.kernel = runner_.run(sets_.front().call()); };
       check_answer(InputSet::first, launch, "");
       double estimate = 0;
       if (!options_.once) check_repeatable([&] { estimate = backend_.record(launch, false).seconds(); });
@@ -57,16 +57,16 @@ class Trial {
         time_and_recheck(estimate);
       else if (!options_.once && !is_reference_)
         check_answer(InputSet::second, launch, "after its inputs changed, ");
-      row_["status"] = kPass;
+      result_.outcome = Outcome::pass;
       if (is_reference_ && problem_.stored.empty())
-        row_["detail"] = "no stored outputs, so only bounds and repeatability were checked";
+        result_.detail = "no stored outputs, so only bounds and repeatability were checked";
     } catch (const WrongResult& wrong) {
-      row_["status"] = kFail;
-      row_["detail"] = wrong.what();
+      result_.outcome = Outcome::fail;
+      result_.detail = wrong.what();
       dump();
     }
-    row_["error"] = fmt::format("{:.3g}", worst_.relative_error);
-    row_["tolerance_share"] = fmt::format("{:.3g}", worst_.tolerance_share);
+    result_.error = worst_.relative_error;
+    result_.tolerance_share = worst_.tolerance_share;
   }
 
  private:
@@ -174,35 +174,33 @@ class Trial {
     if (backend_.stream() != nullptr) {
       sets_.clear();
       const double ceiling = memory_ceiling(*gpu().backend);
-      row_["ceiling_gb_per_s"] = fmt::format("{:.0f}", ceiling / 1e9);
-      row_["pct_of_ceiling"] = fmt::format("{:.1f}", 100 * bytes / seconds / ceiling);
-      if (bytes / seconds > kCeilingMargin * ceiling) row_.append("flags", "above_ceiling");
+      result_.ceiling_gb_per_s = ceiling / 1e9;
+      result_.pct_of_ceiling = 100 * bytes / seconds / ceiling;
+      if (bytes / seconds > kCeilingMargin * ceiling) result_.flags.set(Flag::above_ceiling);
       if (problem_.op->compare_with_copy) {
-        row_["vs_cublas"] =
-            fmt::format("{:.3g}", copy_seconds(*gpu().backend, GpuBackend::Copier::cublas, bytes) / seconds);
+        result_.vs_cublas = copy_seconds(*gpu().backend, GpuBackend::Copier::cublas, bytes) / seconds;
       }
     }
-    row_["time_us"] = fmt::format("{:.3f}", seconds * 1e6);
-    row_["noise_pct"] = fmt::format("{:.2f}", timing.noise_pct);
-    row_["bytes"] = fmt::format("{:.0f}", bytes);
-    row_["gb_per_s"] = fmt::format("{:.5g}", bytes / seconds / 1e9);
-    row_["tflop_per_s"] = fmt::format("{:.3g}", problem_.op->flops(problem_) / seconds / 1e12);
-    row_["timer"] = timer;
-    if (fits_in_cache) row_.append("flags", "fits_in_l2");
-    if (timing.throttled) row_.append("flags", "throttled");
+    result_.time_us = seconds * 1e6;
+    result_.noise_pct = timing.noise_pct;
+    result_.bytes = bytes;
+    result_.gb_per_s = bytes / seconds / 1e9;
+    result_.tflop_per_s = problem_.op->flops(problem_) / seconds / 1e12;
+    result_.timer = timer;
+    if (fits_in_cache) result_.flags.set(Flag::fits_in_l2);
+    if (timing.throttled) result_.flags.set(Flag::throttled);
   }
 
   void dump() {
     if (options_.dump_folder.empty() || samples_.empty()) return;
-    std::string name =
-        fmt::format("{}.{}.{}.{}.h5", row_.get("op"), row_.get("dtype"), row_.get("impl"), row_.get("case"));
+    std::string name = fmt::format("{}.{}.{}.{}.h5", result_.op, result_.dtype, result_.impl, result_.label);
     std::ranges::replace_if(
         name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.' && letter != '='; }, '_');
     if (name.size() > 200) name = fmt::format("{}.{:x}.h5", name.substr(0, 180), std::hash<std::string>{}(name));
     const std::filesystem::path path = std::filesystem::path(options_.dump_folder) / name;
     write_fixture(path, samples_[suspect_].part,
                   "warpgauge --dump: a failing case's inputs with the reference's outputs");
-    row_.append("detail", "saved as " + path.string());
+    result_.add_detail("saved as " + path.string());
   }
 
   Backend& backend_;
@@ -210,7 +208,7 @@ class Trial {
   bool is_reference_;
   const TrialOptions& options_;
   Judge& judge_;
-  Row& row_;
+  Result& result_;
   std::string variant_;
   size_t workspace_bytes_;
   Runner runner_;
@@ -224,12 +222,12 @@ class Trial {
 }  // namespace
 
 void run_trial(Backend& backend, const Case& problem, const Implementation& implementation, const std::string& variant,
-               const TrialOptions& options, Judge& judge, Row& row) {
+               const TrialOptions& options, Judge& judge, Result& result) {
   const std::string reason = implementation.declines(problem);
   if (!reason.empty()) throw Declined(reason);
   // Measured before the case's buffers exist: freeing gigabytes of them takes bandwidth for a while afterwards.
   if (options.timed && !options.once && backend.stream() != nullptr) memory_ceiling(*gpu().backend);
-  Trial(backend, problem, implementation, variant, options, judge, row).run();
+  Trial(backend, problem, implementation, variant, options, judge, result).run();
 }
 
 }  // namespace warpgauge::harness

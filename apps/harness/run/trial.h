@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/check/judge.h"
-#include "harness/report/row.h"
+#include "harness/report/result.h"
 
 namespace warpgauge::harness {
 
@@ -13,8 +13,8 @@ struct TrialOptions {
   std::string dump_folder;
 };
 
-// Fills in the row's results. Throws Declined, InputError, or any other exception for a fault.
+// Fills in the result. Throws Declined, InputError, or any other exception for a fault.
 void run_trial(Backend& backend, const Case& problem, const Implementation& implementation, const std::string& variant,
-               const TrialOptions& options, Judge& judge, Row& row);
+               const TrialOptions& options, Judge& judge, Result& result);
 
 }  // namespace warpgauge::harness

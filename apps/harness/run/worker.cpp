@@ -8,31 +8,56 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <system_error>
 
+#include "harness/base/interruption.h"
+
 namespace warpgauge::harness {
 namespace {
 
-// A message is NUL-terminated names and values, then an empty name. An empty message ends the work.
-std::optional<Row> take_message(std::string& pending) {
-  Row message;
-  for (size_t at = 0; at < pending.size();) {
-    if (pending[at] == '\0') {
-      pending.erase(0, at + 1);
-      return message;
-    }
-    const size_t name_end = pending.find('\0', at);
-    const size_t value_end = name_end == std::string::npos ? name_end : pending.find('\0', name_end + 1);
-    if (value_end == std::string::npos) break;
-    message[pending.substr(at, name_end - at)] = pending.substr(name_end + 1, value_end - name_end - 1);
-    at = value_end + 1;
+constexpr int kPollMilliseconds = 100;
+
+void append_count(std::string& bytes, size_t count) {
+  bytes.append(reinterpret_cast<const char*>(&count), sizeof count);
+}
+
+// A message is its number of fields, then each field after its length. An empty message ends the work.
+std::optional<Message> take_message(std::string& pending) {
+  size_t at = 0;
+  const auto read_count = [&](size_t& count) {
+    if (pending.size() - at < sizeof count) return false;
+    at += pending.copy(reinterpret_cast<char*>(&count), sizeof count, at);
+    return true;
+  };
+  size_t fields = 0;
+  if (!read_count(fields)) return std::nullopt;
+  Message message;
+  for (size_t length = 0; message.size() < fields; at += length) {
+    if (!read_count(length) || pending.size() - at < length) return std::nullopt;
+    message.push_back(pending.substr(at, length));
   }
-  return std::nullopt;
+  pending.erase(0, at);
+  return message;
+}
+
+// False if the time runs out, or the run is interrupted and nothing is left to read.
+bool await_bytes(int descriptor, pid_t child, double seconds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  do {
+    const bool interrupted = interruption() != 0;
+    if (interrupted) kill(child, SIGKILL);
+    pollfd readable{descriptor, POLLIN, 0};
+    if (poll(&readable, 1, interrupted ? 0 : kPollMilliseconds) > 0) return true;
+    if (interrupted) return false;
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
 }
 
 [[noreturn]] void be_worker(const std::function<void(const Channel&)>& work, int descriptor) noexcept {
+  ignore_interruptions();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core_dumps{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_dumps);
@@ -45,11 +70,13 @@ std::optional<Row> take_message(std::string& pending) {
 
 }  // namespace
 
-void Channel::send(const Row& message) const {
+void Channel::send(const Message& message) const {
   std::string bytes;
-  for (const auto& [name, value] : message)
-    bytes.append(name).append(1, '\0').append(value, 0, value.find('\0')).append(1, '\0');
-  bytes += '\0';
+  append_count(bytes, message.size());
+  for (const std::string& field : message) {
+    append_count(bytes, field.size());
+    bytes += field;
+  }
   for (size_t sent = 0; sent < bytes.size();) {
     const ssize_t written = write(descriptor_, bytes.data() + sent, bytes.size() - sent);
     if (written < 0 && errno != EINTR) _exit(1);
@@ -58,7 +85,7 @@ void Channel::send(const Row& message) const {
 }
 
 std::optional<std::string> run_in_worker(const std::function<void(const Channel&)>& work,
-                                         const std::function<double(Row)>& receive) {
+                                         const std::function<double(const Message&)>& receive) {
   std::array<int, 2> ends{};
   std::fflush(nullptr);
   const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
@@ -75,16 +102,13 @@ std::optional<std::string> run_in_worker(const std::function<void(const Channel&
   std::string pending;
   std::array<char, 4096> bytes{};
   while (!completed) {
-    pollfd readable{ends[0], POLLIN, 0};
-    const int ready = poll(&readable, 1, static_cast<int>(timeout_seconds * 1000));
-    if (ready < 0 && errno == EINTR) continue;
-    timed_out = ready == 0;
-    const ssize_t count = ready > 0 ? read(ends[0], bytes.data(), bytes.size()) : 0;
+    timed_out = !await_bytes(ends[0], child, timeout_seconds);
+    const ssize_t count = timed_out ? 0 : read(ends[0], bytes.data(), bytes.size());
     if (count <= 0) break;
     pending.append(bytes.data(), count);
-    while (std::optional<Row> message = take_message(pending)) {
+    while (std::optional<Message> message = take_message(pending)) {
       completed = message->empty();
-      if (!completed) timeout_seconds = receive(std::move(*message));
+      if (!completed) timeout_seconds = receive(*message);
     }
   }
   close(ends[0]);

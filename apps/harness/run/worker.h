@@ -3,24 +3,27 @@
 
 #include <functional>
 #include <optional>
-
-#include "harness/report/row.h"
+#include <string>
+#include <vector>
 
 namespace warpgauge::harness {
+
+// Any bytes, in at least one field.
+using Message = std::vector<std::string>;
 
 // The child's end of the connection.
 class Channel {
  public:
   explicit Channel(int descriptor) : descriptor_(descriptor) {}
-  void send(const Row& message) const;
+  void send(const Message& message) const;
 
  private:
   int descriptor_;
 };
 
-// Passes on each message of `work`. Returns how the child died, or nothing if `work` returned.
+// Passes on each message of `work`. Returns how the child died, or nothing if `work` returned. An interruption ends it.
 // `receive` returns the seconds that the child may take until its next message.
 std::optional<std::string> run_in_worker(const std::function<void(const Channel&)>& work,
-                                         const std::function<double(Row)>& receive);
+                                         const std::function<double(const Message&)>& receive);
 
 }  // namespace warpgauge::harness

@@ -1,0 +1,33 @@
+"""The project's own rules and examples."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "allowed"),
+    [
+        ("harness/check/a.h", "harness/model/case.h", True),
+        ("harness/model/a.h", "harness/check/judge.h", False),
+        ("harness/report/a.h", "harness/tensor/tensor.h", False),
+        ("harness/run/a.h", "operators/operators.h", False),
+        ("harness/base/a.h", "harness/base/../run/trial.h", False),
+        ("harness/a.h", "harness/base/text.h", False),
+    ],
+)
+def test_the_direction_of_includes_is_checked(file, header, allowed):
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text(f'#include "{header}"\n')
+    done = subprocess.run([sys.executable, ROOT / "scripts/check_includes.py", "."], capture_output=True, text=True)
+    assert (done.returncode == 0, file in done.stderr) == (allowed, not allowed)
+
+
+def test_the_example_workflow_keeps_forks_off_the_gpu_runner():
+    jobs = re.split(r"^  \w+:$", (ROOT / "examples/github-workflow.yml").read_text(), flags=re.MULTILINE)
+    [job] = [job for job in jobs if "self-hosted" in job]
+    assert "if: github.event.pull_request.head.repo.full_name == github.repository" in job
