@@ -12,7 +12,7 @@
 namespace warpgauge {
 namespace {
 
-using harness::Case;
+using harness::Part;
 using reference::Matrix;
 
 // Holds `gradient` against central differences of `loss` in each of `values`.
@@ -33,16 +33,9 @@ void expect_gradient(Matrix& values, const Matrix& gradient, const std::function
   expect_gradient({values.data(), static_cast<size_t>(values.size())}, gradient.data(), loss);
 }
 
-Case generated(const std::string& op, const harness::Numbers& axes) {
+Part generated(const std::string& op, const harness::Numbers& axes) {
   static const harness::Operators operators = operators::all_operators();
-  Case problem = make_case(find_operator(operators, op), axes, harness::Element::fp32, 1);
-  for (const harness::TensorSpec& spec : problem.inputs) {
-    harness::Tensor tensor(spec.shape);
-    harness::host_backend().generate(dense_view(tensor.values.data(), harness::Element::fp64, spec.shape), spec.fill,
-                                     1);
-    problem.given.emplace(spec.name, tensor);
-  }
-  return problem;
+  return generated_part(make_case(find_operator(operators, op), axes, harness::Element::fp32, 1));
 }
 
 TEST(Reference, SoftmaxTreatsInfinitiesAsPyTorchDoes) {
@@ -64,10 +57,10 @@ TEST(Reference, RoutingIsStableAndSkipsUnusedEntries) {
 }
 
 TEST(Reference, SseBackwardMatchesFiniteDifferences) {
-  Case problem =
+  Part problem =
       generated("sse_bwd", {{"tokens", 3}, {"heads", 2}, {"head_dim", 3}, {"value_dim", 2}, {"partitions", 5}});
   const auto matrix = [&](const std::string& name) {
-    std::vector<double>& values = problem.given.at(name).values;
+    std::vector<double>& values = problem.values.at(name).values;
     return Eigen::Map<Matrix>(values.data(), 3, std::ssize(values) / 3);
   };
   std::map<std::string, Matrix> in{{"q", matrix("q")},
@@ -87,7 +80,7 @@ TEST(Reference, SseBackwardMatchesFiniteDifferences) {
     return term("q", p, reference::top_mask(p, 2)) + term("k", p, writers) + term("v", writers, writers) +
            term("g", writers, writers) + p.cwiseProduct(matrix("de_out")).sum();
   };
-  const harness::Expectations gradients = problem.op->reference(problem, nullptr);
+  const harness::Expectations gradients = problem.op->reference(problem, {});
   for (auto& [name, values] : in) {
     SCOPED_TRACE(name);
     expect_gradient(values,
@@ -100,20 +93,20 @@ TEST(Reference, Rwkv7BackwardMatchesFiniteDifferences) {
   for (const std::string form : {"rwkv7_", "rwkv7_dplr_"}) {
     const harness::Numbers axes{{"tokens", 80},   {"heads", 1},   {"head_dim", 3},  {"value_dim", 2},
                                 {"sequences", 2}, {"reverse", 1}, {"scale_pct", 70}};
-    const Case backward = generated(form + "bwd", axes);
-    Case forward = generated(form + "fwd", axes);
-    for (auto& [name, tensor] : forward.given) tensor = backward.given.at(name);
+    const Part backward = generated(form + "bwd", axes);
+    Part forward = generated(form + "fwd", axes);
+    for (auto& [name, tensor] : forward.values) tensor = backward.values.at(name);
     const auto loss = [&] {
       double sum = 0;
-      for (const auto& [name, output] : forward.op->reference(forward, nullptr)) {
+      for (const auto& [name, output] : forward.op->reference(forward, {})) {
         sum = std::inner_product(output.want.values.begin(), output.want.values.end(),
-                                 backward.given.at("d" + name).values.begin(), sum);
+                                 backward.values.at("d" + name).values.begin(), sum);
       }
       return sum;
     };
-    for (const auto& [name, gradient] : backward.op->reference(backward, nullptr)) {
+    for (const auto& [name, gradient] : backward.op->reference(backward, {})) {
       SCOPED_TRACE(form + name);
-      expect_gradient(forward.given.at(name.substr(1)).values, gradient.want.values.data(), loss);
+      expect_gradient(forward.values.at(name.substr(1)).values, gradient.want.values.data(), loss);
     }
   }
 }

@@ -8,8 +8,8 @@ namespace {
 std::string mismatch(Element type, const std::vector<double>& got, const std::vector<double>& want,
                      const Expectation& rule = {}) {
   const Shape shape{2, std::ssize(got) / 2};
-  const TensorSpec spec{.name = "y", .type = type, .axes = {"rows", "cols"}};
-  return compare(spec, {shape, got}, {shape, want}, rule, {default_tolerance(type)}).mismatch;
+  const TensorSpec spec{.name = "y", .type = type, .axes = {"rows", "cols"}, .shape = shape};
+  return compare_whole(spec, {shape, got}, {shape, want}, rule, {default_tolerance(type)}).mismatch;
 }
 
 TEST(Tolerance, HasNoAbsoluteAllowance) { EXPECT_NE(mismatch(Element::fp32, {0, 0}, {1e-30, 1e-30}), ""); }
@@ -26,7 +26,27 @@ TEST(Tolerance, BoundsEachElementAtFourTimesTheTolerance) {
 }
 
 TEST(Tolerance, CanTakeTheNormRowByRow) {
-  EXPECT_NE(mismatch(Element::fp32, {1 + 3e-5, 100}, {1, 100}, {.norm_per_row = true}), "");
+  EXPECT_NE(mismatch(Element::fp32, {1 + 3e-5, 100}, {1, 100}, {.slice_axes = {0}}), "");
+}
+
+TEST(Tolerance, ALoudSliceDoesNotHideAQuietOne) {
+  const std::vector<double> got{0, 0, 1000, 1000}, want{1, 1, 1000, 1000};
+  EXPECT_EQ(mismatch(Element::bf16, got, want, {.scale_is_rms = true}), "");
+  EXPECT_NE(mismatch(Element::bf16, got, want, {.slice_axes = {0}, .scale_is_rms = true}), "");
+}
+
+TEST(Tolerance, ASensitiveSliceIsHeldToFourTimesItsChange) {
+  const TensorSpec spec{.name = "y", .type = Element::fp32, .axes = {"rows", "cols"}, .shape = {1, 2}};
+  const auto judge = [&](double got, double change) {
+    return compare_whole(spec, {spec.shape, {got, got}}, {spec.shape, {1, 1}},
+                         {.slice_axes = {0}, .scale_is_rms = true},
+                         {.tolerance = 1e-3, .sensitivity = [=] { return std::vector{change}; }});
+  };
+  EXPECT_TRUE(judge(1.039, 0.01).passes() && judge(1.039, 0.01).ill_conditioned);
+  EXPECT_FALSE(judge(1.041, 0.01).passes());
+  EXPECT_FALSE(judge(1.002, 1e-4).passes() || judge(1.002, 1e-4).ill_conditioned);
+  EXPECT_FALSE(judge(1.0005, 0.01).ill_conditioned);
+  EXPECT_FALSE(judge(NAN, 0.01).passes());
 }
 
 TEST(Tolerance, NeedsNanAndInfinityInTheSamePlaces) {

@@ -1,7 +1,6 @@
 #include "cli/jobs.h"
 #include "harness/base/console.h"
 #include "harness/base/errors.h"
-#include "harness/base/machine.h"
 #include "harness/fixture/fixture.h"
 #include "harness/report/destinations.h"
 
@@ -13,14 +12,7 @@ int gen(const Operators& operators, const Selection& selection, const std::strin
   claim_destinations({{"-o", output, Destination::Holds::fixture}}, {});
   const std::vector<Point> points = requested_points(op, selection);
   if (points.size() != 1) refuse("a fixture holds one case, so each axis and --dtype take one value");
-  Case problem = make_case(op, points.front().axes, points.front().dtype, selection.seed);
-  require_checking_memory(problem.element_count(), "this case");
-  for (const TensorSpec& spec : problem.inputs) {
-    if (problem.given.contains(spec.name)) continue;
-    Tensor tensor(spec.shape);
-    host_backend().generate(dense_view(tensor.values.data(), Element::fp64, spec.shape), spec.fill, problem.seed);
-    problem.given[spec.name] = rounded_to(spec.type, std::move(tensor));
-  }
+  const Part problem = generated_part(make_case(op, points.front().axes, points.front().dtype, selection.seed));
   write_fixture(
       output, problem,
       fmt::format("warpgauge gen, {} seed={}; outputs from the Eigen reference", problem.label, problem.seed));

@@ -82,9 +82,7 @@ std::vector<Point> overridden(std::vector<Point> points, const Operator& op, con
   return points;
 }
 
-bool has_axis(const Operator& op, const std::string& name) {
-  return std::ranges::count(op.axes, name, &Axis::name) > 0;
-}
+bool has_axis(const Operator& op, const std::string& name) { return Operator::declares(op.axes, name); }
 
 bool takes_all_axes(const Operator& op, const Selection& selection) {
   return std::ranges::all_of(selection.axes,
@@ -107,6 +105,7 @@ std::string replay_command(const RunRequest& request, const Operator& op, const 
     command += fmt::format(" --{} {}", axis.name, axis.choices.empty() ? std::to_string(value) : axis.choices[value]);
   }
   if (request.options.tolerance) command += fmt::format(" --tolerance {}", *request.options.tolerance);
+  if (request.options.allow != Allowances{}) command += " --allow " + request.options.allow.names();
   for (const std::string& plugin : request.plugins) command += " --plugin " + shell_quoted(plugin);
   return command;
 }

@@ -86,9 +86,19 @@ void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& req
         options.tolerance = value;
       },
       "Relative tolerance in place of the type's own");
-  verb.add_option("--timeout", options.timeout_seconds, "Seconds that one implementation may take on one case")
+  verb.add_option("--timeout", options.timeout_seconds, "Seconds that one step of checking or timing may take")
       ->check(number_between(0.1, 86400))
       ->capture_default_str();
+  verb.add_option_function<std::vector<std::string>>(
+          "--allow",
+          [&](const std::vector<std::string>& names) {
+            for (const std::string& name : names) options.allow.add(name);
+          },
+          "Admit right kernels that are unlike ours: nondeterminism, ties, order")
+      ->allow_extra_args(false)
+      ->type_name("A,B");
+  verb.add_flag("--sample", options.trial.sampled,
+                "Hold only a few parts of a large case against the reference, and flag the row");
   verb.add_flag("--once", options.trial.once, "Launch each kernel a single time, for a profiler or a sanitizer");
   verb.add_flag_callback(
       "--no-guards", [&] { options.trial.guarded = false; },

@@ -64,10 +64,10 @@ void bind_all(Operator& op, Arguments arguments, Function tuned, const char* (*v
 }
 
 inline int64_t row_stride(const Call& call, const std::string& input) {
-  return call.inputs.contains(input) ? call.inputs.at(input).strides[0] : 0;
+  return call.in(input) != nullptr ? call.inputs.at(input).strides[0] : 0;
 }
 inline int64_t output_stride(const Call& call, const std::string& output) {
-  return call.outputs.contains(output) ? call.outputs.at(output).front().strides[0] : 0;
+  return call.out(output) != nullptr ? call.outputs.at(output).front().strides[0] : 0;
 }
 
 }  // namespace warpgauge::operators

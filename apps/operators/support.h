@@ -9,6 +9,7 @@ namespace warpgauge::operators {
 
 using namespace harness;  // NOLINT(google-build-using-namespace): these files are written in the harness's vocabulary.
 using reference::Matrix;
+using Names = std::vector<std::string>;
 
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();

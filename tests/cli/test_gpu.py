@@ -49,6 +49,18 @@ def test_each_fault_costs_only_its_own_row():
         assert rows[name]["status"] == "fail" and symptom in rows[name]["detail"], rows[name]
 
 
+@pytest.mark.parametrize("rows", [16, 512, 32768])
+def test_a_shortcut_fails_or_gets_its_honest_time(rows):
+    case = ["--rows", rows, "--cols", 1024, "--dtype", "fp32", "--plugin", plugin("gpu_shortcuts")]
+    names = "honest,once_per_capture,skips_if_written,skips_if_unchanged,remembers,left_running"
+    warpgauge("bench", "softmax_fwd", *case, "--impl", names, "--csv", "out.csv", gpu=True, status=1)
+    results = {row["impl"]: row for row in read_rows("out.csv")}
+    print([(name, row["time_us"], row["detail"][:70]) for name, row in results.items()])
+    assert len(results) == 6 and "timed on new inputs" in results["once_per_capture"]["detail"]
+    for row in results.values():
+        assert row["status"] == "fail" or float(row["time_us"]) > 0.9 * float(results["honest"]["time_us"]), row
+
+
 def test_the_gate_is_quiet_on_reruns_and_catches_ten_percent():
     case = [
         "--rows",

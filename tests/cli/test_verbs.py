@@ -73,6 +73,7 @@ def test_asking_for_a_missing_gpu_exits_3(flags):
         ("bench softmax --tolerance nan", "--tolerance must be"),
         ("bench softmax --shard 0/2", "from 1 to N"),
         ("bench softmax --shard 3/2", "from 1 to N"),
+        ("bench softmax --allow tie", "did you mean ties"),
         ("list --plugin absent.so", "absent.so"),
     ],
 )

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <csignal>
 #include <iterator>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "warpgauge/plugin.h"
@@ -48,8 +50,37 @@ enum Fault {
   kCached,
   kDrifting,
   kExits,
-  kWorkspaceOverrun
+  kWorkspaceOverrun,
+  kQuarterZero,
+  kRowOfNan,
+  kOneElementOff,
+  kSkipsIfWritten,
+  kSkipsIfUnchanged,
+  kRemembers,
+  kTiresOut,
+  kSkipsEveryOther
 };
+
+// Ways to look fast. Each is right on the first three calls.
+template <Fault kFault>
+bool takes_a_shortcut(const Matrix& x, const Matrix& y) {
+  static int calls = 0;
+  static float last_input = 0;
+  static std::map<float, std::vector<float>> answers;
+  const float fingerprint = x.data[0] + x.end()[-1];
+  const bool warmed_up = ++calls > 3;
+  if (kFault == kSkipsIfWritten) return warmed_up && y.data[0] >= 0 && y.data[0] <= 1;
+  if (kFault == kSkipsIfUnchanged) return std::exchange(last_input, fingerprint) == fingerprint && warmed_up;
+  if (kFault == kSkipsEveryOther) return warmed_up && calls % 2 == 1;
+  if (kFault == kTiresOut && warmed_up) std::fill(y.data, y.end(), 1.0F / static_cast<float>(y.cols));
+  if (kFault != kRemembers) return kFault == kTiresOut && warmed_up;
+  if (!answers.contains(fingerprint)) {
+    softmax(x, y);
+    answers[fingerprint].assign(y.data, y.end());
+  }
+  std::ranges::copy(answers[fingerprint], y.data);
+  return true;
+}
 
 template <Fault kFault>
 const char* run(const WarpgaugeCall* call) {
@@ -58,7 +89,11 @@ const char* run(const WarpgaugeCall* call) {
   const float untouched = kFault == kUnwrittenTail ? y.end()[-1] : 0;
   static std::vector<float> cache;
   static int calls = 0;
+  if (kFault >= kSkipsIfWritten && takes_a_shortcut<kFault>(x, y)) return nullptr;
   softmax(x, y);
+  if (kFault == kQuarterZero) std::fill(y.row(y.rows / 2), y.row(y.rows * 3 / 4), 0.0F);
+  if (kFault == kRowOfNan) std::fill_n(y.row(y.rows / 3), y.cols, NAN);
+  if (kFault == kOneElementOff) y.row(y.rows / 3)[7] *= 1.5F;
   if (kFault == kZeros) std::fill(y.data, y.end(), 0.0F);
   if (kFault == kUnwrittenTail) y.end()[-1] = untouched;
   if (kFault == kBeforeStart) y.data[-1] = 0;
@@ -101,6 +136,14 @@ constexpr WarpgaugeImplementation kImplementations[] = {
     entry<kDrifting>("drifting"),
     entry<kExits>("exits"),
     entry<kWorkspaceOverrun>("workspace_overrun"),
+    entry<kQuarterZero>("quarter_zero"),
+    entry<kRowOfNan>("row_of_nan"),
+    entry<kOneElementOff>("one_element_off"),
+    entry<kSkipsIfWritten>("skips_if_written"),
+    entry<kSkipsIfUnchanged>("skips_if_unchanged"),
+    entry<kRemembers>("remembers"),
+    entry<kTiresOut>("tires_out"),
+    entry<kSkipsEveryOther>("skips_every_other"),
     entry<kNone>("right"),
 };
 

@@ -11,10 +11,6 @@ namespace warpgauge::harness {
 double usable_memory();
 void require_memory(double bytes, const std::string& what);
 
-inline void require_checking_memory(int64_t elements, const std::string& what) {
-  require_memory(48 * static_cast<double>(elements), what);
-}
-
 int usable_cores();
 // Calls `body` for each index below `count`, on up to `threads` threads. Rethrows the first exception.
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& body);

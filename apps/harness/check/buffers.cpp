@@ -52,25 +52,50 @@ Buffer::Buffer(Backend& backend, const TensorSpec& spec, bool guarded) : backend
   }
 }
 
-std::string Buffer::damage(uint8_t pattern) const {
-  for (const auto& [where, guard] : guards_) {
-    if (backend_->checksum(guard) != checksum_of_pattern(guard.count(), pattern)) return where;
-  }
-  return "";
+InputSource::InputSource(Backend& backend, const Case& problem) : backend_(backend), problem_(problem) {
+  for (const auto& [name, tensor] : problem.given) given_[name] = backend.resident(tensor);
 }
 
-BufferSet::BufferSet(Backend& backend, const Case& problem, size_t workspace_bytes, bool guarded)
+void InputSource::fill(const TensorSpec& spec, const View& view, Draw draw) const {
+  if (given_.contains(spec.name))
+    backend_.convert(given_.at(spec.name).view, view, variation(spec, draw));
+  else
+    backend_.generate(view, spec.fill, seed_of(draw));
+}
+
+uint64_t InputSource::seed_of(Draw draw) const {
+  if (draw == Draw::own) return problem_.seed;
+  return draw == Draw::second ? ~problem_.seed : scramble(scramble(problem_.seed) + static_cast<uint64_t>(draw));
+}
+
+// Shrinking keeps signs and ranges, and rotating keeps lines whole, so the inputs stay valid. Indices and offsets
+// belong to their places, and rotate only where they are all that there is.
+Variation InputSource::variation(const TensorSpec& spec, Draw draw) const {
+  const int64_t count = count_of(spec.shape);
+  if (draw == Draw::own || count == 0 || (!is_floating(spec.type) && is_floating(problem_.dtype))) return {};
+  const uint64_t bits = scramble(seed_of(draw));
+  const auto lines = static_cast<uint64_t>(count / spec.shape.back());
+  const int64_t shift = static_cast<int64_t>((bits >> 32) % lines) * spec.shape.back();
+  if (!is_floating(spec.type)) return {.shift = shift};
+  return draw == Draw::second ? Variation{.factor = 0.75} : Variation{0.5 + 0.5 * unit_interval(bits), shift};
+}
+
+BufferSet::BufferSet(Backend& backend, const Case& problem, const InputSource& source, size_t workspace_bytes,
+                     bool guarded)
     : backend_(backend),
       problem_(problem),
+      source_(source),
       call_{.problem = &problem, .workspace_bytes = workspace_bytes, .stream = backend.stream()} {
   for (const TensorSpec& spec : problem.inputs) {
     call_.inputs[spec.name] = inputs_.emplace(spec.name, Buffer(backend, spec, guarded)).first->second.view();
   }
   for (const TensorSpec& spec : problem.outputs) {
     for (int copy = 0; copy < spec.copies; ++copy) {
-      call_.outputs[spec.name].push_back(
-          spec.overwrites.empty() ? written_.emplace(spec.name, Buffer(backend, spec, guarded))->second.view()
-                                  : call_.inputs.at(spec.overwrites));
+      const View view = spec.overwrites.empty()
+                            ? written_.emplace(spec.name, Buffer(backend, spec, guarded))->second.view()
+                            : call_.inputs.at(spec.overwrites);
+      call_.outputs[spec.name].push_back(view);
+      output_copies_.emplace_back(spec.name, view);
     }
   }
   if (workspace_bytes > 0) {
@@ -79,53 +104,85 @@ BufferSet::BufferSet(Backend& backend, const Case& problem, size_t workspace_byt
   }
 }
 
-void BufferSet::load_inputs(InputSet set, uint8_t pattern) {
-  pattern_ = pattern;
+void BufferSet::load_inputs(Draw draw, Poison poison) {
   for (const TensorSpec& spec : problem_.inputs) {
     const Buffer& buffer = inputs_.at(spec.name);
-    buffer.poison(pattern);
-    if (!problem_.given.contains(spec.name)) {
-      backend_.generate(buffer.view(), spec.fill, set == InputSet::first ? problem_.seed : ~problem_.seed);
-    } else if (set == InputSet::first || !is_floating(spec.type)) {
-      backend_.write(buffer.view(), problem_.given.at(spec.name));
-    } else {
-      Tensor shrunk = problem_.given.at(spec.name);  // Keeps signs and ranges, so the inputs stay valid.
-      for (double& value : shrunk.values) value *= 0.75;
-      backend_.write(buffer.view(), shrunk);
-    }
-    if (std::ranges::count(problem_.outputs, spec.name, &TensorSpec::overwrites) == 0)
-      input_checksums_[spec.name] = backend_.checksum(buffer.view());
+    if (poison_ != poison) buffer.poison(static_cast<uint8_t>(poison));
+    source_.fill(spec, buffer.view(), draw);
   }
+  draw_ = draw;
+  poison_ = poison;
 }
 
 void BufferSet::poison_outputs() const {
-  for (const auto& [name, buffer] : written_) buffer.poison(pattern_);
+  for (const auto& [name, buffer] : written_) buffer.poison(static_cast<uint8_t>(poison_.value_or(Poison::first)));
 }
 
-void BufferSet::require_intact() const {
-  const auto require_guards = [&](const auto& buffers) {
+bool BufferSet::is_replaced(const std::string& input) const {
+  return std::ranges::count(problem_.outputs, input, &TensorSpec::overwrites) > 0;
+}
+
+Views BufferSet::original_inputs() {
+  Views views = call_.inputs;
+  for (const TensorSpec& spec : problem_.inputs) {
+    if (!is_replaced(spec.name)) continue;
+    views[spec.name] = originals_.try_emplace(spec.name, backend_, spec, false).first->second.view();
+    source_.fill(spec, views[spec.name], draw_);
+  }
+  backend_.finish();
+  return views;
+}
+
+Views BufferSet::outputs() const { return {output_copies_.begin(), output_copies_.end()}; }
+
+std::vector<uint64_t> BufferSet::input_checksums() const {
+  for (const auto& [name, buffer] : inputs_) {
+    if (!is_replaced(name)) backend_.enqueue_checksum(buffer.view());
+  }
+  return backend_.take_checksums();
+}
+
+void BufferSet::require_intact(const std::vector<uint64_t>& input_checksums_before) const {
+  std::vector<std::pair<std::string, int64_t>> guards;
+  const auto enqueue_guards = [&](const auto& buffers) {
     for (const auto& [name, buffer] : buffers) {
-      const std::string where = buffer.damage(pattern_);
-      if (!where.empty()) throw WrongResult(fmt::format("wrote out of bounds, {} of {}", where, name));
+      for (const auto& [where, guard] : buffer.guards()) {
+        backend_.enqueue_checksum(guard);
+        guards.emplace_back(fmt::format("{} of {}", where, name), guard.count());
+      }
     }
   };
-  require_guards(written_);
-  require_guards(inputs_);
-  for (const auto& [name, checksum] : input_checksums_) {
-    if (backend_.checksum(inputs_.at(name).view()) != checksum) throw WrongResult("changed its input " + name);
+  enqueue_guards(written_);
+  enqueue_guards(inputs_);
+  const std::vector<uint64_t> sums = backend_.take_checksums();
+  for (size_t at = 0; at < guards.size(); ++at) {
+    if (sums[at] != checksum_of_pattern(guards[at].second, static_cast<uint8_t>(poison_.value_or(Poison::first))))
+      throw WrongResult("wrote out of bounds, " + guards[at].first);
+  }
+  const std::vector<uint64_t> now = input_checksums();
+  size_t at = 0;
+  for (const auto& [name, buffer] : inputs_) {
+    if (is_replaced(name)) continue;
+    if (now[at] != input_checksums_before.at(at)) throw WrongResult("changed its input " + name);
+    ++at;
   }
 }
 
-std::map<std::string, uint64_t> BufferSet::output_checksums() const {
-  std::map<std::string, uint64_t> checksums;
-  for (const auto& [name, copies] : call_.outputs) {
-    checksums[name] = backend_.checksum(copies.front());
-    for (size_t copy = 1; copy < copies.size(); ++copy) {
-      if (backend_.checksum(copies[copy]) != checksums[name])
-        throw WrongResult(fmt::format("copy {} of {} differs from copy 0", copy, name));
-    }
+void BufferSet::enqueue_output_checksums() const {
+  for (const auto& [name, view] : output_copies_) backend_.enqueue_checksum(view);
+}
+
+const std::string& BufferSet::output_at(size_t checksum) const { return output_copies_.at(checksum).first; }
+
+std::vector<uint64_t> BufferSet::output_checksums() const {
+  enqueue_output_checksums();
+  std::vector<uint64_t> sums = backend_.take_checksums();
+  for (size_t at = 0, first = 0; at < sums.size(); ++at) {
+    if (output_at(at) != output_at(first)) first = at;
+    if (sums[at] != sums[first])
+      throw WrongResult(fmt::format("copy {} of {} differs from copy 0", at - first, output_at(at)));
   }
-  return checksums;
+  return sums;
 }
 
 }  // namespace warpgauge::harness

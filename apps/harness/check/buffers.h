@@ -16,8 +16,8 @@ class Buffer {
   const View& view() const { return view_; }
   // Sets every byte, guards included.
   void poison(uint8_t pattern) const { backend_->set_bytes(memory_.get(), bytes_, pattern); }
-  // Where a byte outside the tensor no longer holds the pattern, or nothing.
-  std::string damage(uint8_t pattern) const;
+  // The bytes around and between the tensor's lines, by where they lie.
+  const std::vector<std::pair<std::string, View>>& guards() const { return guards_; }
 
  private:
   Backend* backend_;
@@ -27,28 +27,64 @@ class Buffer {
   std::vector<std::pair<std::string, View>> guards_;
 };
 
-// The second set of inputs differs from the first, which exposes an answer that was cached.
-enum class InputSet { first, second };
+// Names one set of a case's inputs. All differ, so that no answer to one is of use for another.
+enum class Draw : uint64_t { own = 0, second = 1 };
+
+class InputSource {
+ public:
+  InputSource(Backend& backend, const Case& problem);
+
+  void fill(const TensorSpec& spec, const View& view, Draw draw) const;
+  // The --seed that generates this draw.
+  uint64_t seed_of(Draw draw) const;
+
+ private:
+  Variation variation(const TensorSpec& spec, Draw draw) const;
+
+  Backend& backend_;
+  const Case& problem_;
+  std::map<std::string, Packed> given_;
+};
+
+// All ones reads as NaN or -1. Those can be right answers, so there is a second pattern.
+enum class Poison : uint8_t { first = 0xff, second = 0x5a };
 
 class BufferSet {
  public:
-  BufferSet(Backend& backend, const Case& problem, size_t workspace_bytes, bool guarded);
+  BufferSet(Backend& backend, const Case& problem, const InputSource& source, size_t workspace_bytes, bool guarded);
+  BufferSet(const BufferSet&) = delete;
+  BufferSet& operator=(const BufferSet&) = delete;
 
   Call& call() { return call_; }
-  void load_inputs(InputSet set, uint8_t pattern);
+  Draw draw() const { return draw_; }
+  void load_inputs(Draw draw, Poison poison);
   void poison_outputs() const;
-  // Throws WrongResult if a guard or an input changed since load_inputs.
-  void require_intact() const;
+
+  // The inputs as they were loaded, even those that an output has replaced.
+  Views original_inputs();
+  // The first copy of each.
+  Views outputs() const;
+  // Of the inputs that no output replaces.
+  std::vector<uint64_t> input_checksums() const;
+  // Throws WrongResult if a guard or an input changed.
+  void require_intact(const std::vector<uint64_t>& input_checksums_before) const;
+  // One for each copy of each output, which `output_at` names.
+  void enqueue_output_checksums() const;
+  const std::string& output_at(size_t checksum) const;
   // Throws WrongResult if the copies of an output differ.
-  std::map<std::string, uint64_t> output_checksums() const;
+  std::vector<uint64_t> output_checksums() const;
 
  private:
+  bool is_replaced(const std::string& input) const;
+
   Backend& backend_;
   const Case& problem_;
-  std::map<std::string, Buffer> inputs_;
+  const InputSource& source_;
+  std::map<std::string, Buffer> inputs_, originals_;
   std::multimap<std::string, Buffer> written_;  // Outputs with buffers of their own, and the workspace.
-  std::map<std::string, uint64_t> input_checksums_;
-  uint8_t pattern_ = 0;
+  std::vector<std::pair<std::string, View>> output_copies_;
+  Draw draw_ = Draw::own;
+  std::optional<Poison> poison_;
   Call call_;
 };
 

@@ -1,33 +1,62 @@
-// Holds outputs against the reference and against a fixture's stored outputs.
+// Holds outputs against the reference and against a fixture's stored outputs, part by part on all cores.
 #pragma once
 
 #include <mutex>
 
-#include "harness/check/sample.h"
-#include "harness/check/tolerance.h"
-#include "harness/model/operator.h"
+#include "harness/check/buffers.h"
+#include "harness/check/solution.h"
 
 namespace warpgauge::harness {
 
-// One judge serves all implementations of a case, so the reference runs once per set of inputs.
+// Whole tensors in a backend's memory, on which all work has finished.
+struct Evidence {
+  Backend* backend = nullptr;
+  Draw draw = Draw::own;
+  Views inputs, outputs;
+  Allowances allow;
+};
+
+struct Sampling {
+  int64_t parts = 0;  // Zero for all.
+  uint64_t seed = 0;
+};
+
+// The last two are for a fixture's own inputs.
+struct Verdicts {
+  Verdict own;     // The outputs against the reference.
+  Verdict stored;  // The stored outputs against the reference.
+  Verdict mutual;  // The outputs against the stored ones.
+};
+
+// One judge serves all implementations of a case, and solves a small case only once for them.
 class Judge {
  public:
-  explicit Judge(std::optional<double> tolerance) : tolerance_(tolerance) {}
+  // `progress` is called now and then, from any thread but never from two at once.
+  Judge(
+      const Case& problem, std::optional<double> tolerance, std::function<void()> progress = [] {});
 
-  // Computes the samples' references side by side, where they do not depend on an output.
-  void anticipate(const std::vector<Sample>& samples);
-  Verdict against_reference(const Sample& sample, const Tensors& outputs);
-  Verdict stored_against_reference(const Sample& sample);
-  Verdict against_stored(const Sample& sample, const Tensors& outputs);
+  Verdicts hold(const Evidence& evidence, Sampling sampling = {});
+  // Whether a sample of this many parts leaves any out.
+  bool would_sample(int64_t parts) const { return parts > 0 && !is_small() && parts < partition_.count(); }
+  bool is_small() const;
+  const Partition& partition() const { return partition_; }
+  std::optional<double> tolerance() const { return tolerance_; }
 
  private:
-  const Expectations& expect(const Case& part, const Tensors& observed);
-  Judging judging(const Sample& sample, const TensorSpec& spec, const Expectation& rule, bool involves_fixture) const;
-  Verdict compare_all(const Sample& sample, const Tensors& outputs, bool involves_fixture);
+  // `unrounded` is the stored outputs against the reference on float64 inputs.
+  enum class Pairing { own, stored, unrounded, mutual };
+  using Ledger = std::map<std::pair<Pairing, std::string>, Findings>;
+  class Hearing;
 
+  Ledger hold_parts(const Evidence& evidence, const std::vector<int64_t>& parts, const Ledger& earlier);
+  std::vector<int64_t> choose_parts(Sampling sampling) const;
+
+  const Case& problem_;
+  const Partition partition_;
   std::optional<double> tolerance_;
-  std::mutex cache_mutex_;
-  std::map<uint64_t, Expectations> cache_;
+  std::function<void()> progress_;
+  std::mutex mutex_;
+  std::multimap<std::tuple<Backend*, Draw, int64_t, std::string>, std::shared_ptr<Solution>> solved_;
 };
 
 }  // namespace warpgauge::harness

@@ -1,8 +1,5 @@
 #include "harness/check/tolerance.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 namespace warpgauge::harness {
@@ -10,139 +7,295 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kElementFactor = 4;
+constexpr double kSensitivityFactor = 4;
 
 double ratio(double difference, double allowed) {
   if (difference == 0) return 0;
   return allowed > 0 ? difference / allowed : kInfinity;
 }
 
-// Collects failing positions into the worst one and a range on each axis.
-class Failures {
+double finite_or_zero(double value) { return std::isfinite(value) ? value : 0; }
+double finite_or_zero(const std::vector<double>& values, int64_t at) {
+  return values.empty() ? 0 : finite_or_zero(values[at]);
+}
+
+Shape index_of(int64_t position, const Shape& shape) {
+  Shape index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) index[axis] = position % shape[axis];
+  return index;
+}
+
+// Which slice each line, a run along the last axis, belongs to.
+class Slicing {
  public:
-  Failures(const TensorSpec& spec, const Tensor& tensor, const Judging& judging)
-      : shape_(tensor.shape), names_(spec.axes), origin_(judging.origin) {
-    if (judging.leading.size() > 1) {
-      shape_ = judging.leading;
-      shape_.push_back(tensor.shape.back());
-      names_.clear();
-      for (size_t axis = 0; axis < shape_.size(); ++axis) names_.push_back(fmt::format("axis {}", axis));
-    }
-    origin_.resize(shape_.size());
-  }
-
-  void add(int64_t position, std::pair<double, double> severity) {
-    const Shape index = index_of(position);
-    if (count_++ == 0) first_ = last_ = index;
-    for (size_t axis = 0; axis < index.size(); ++axis) {
-      first_[axis] = std::min(first_[axis], index[axis]);
-      last_[axis] = std::max(last_[axis], index[axis]);
-    }
-    if (count_ == 1 || severity > severity_) {
-      severity_ = severity;
-      worst_ = position;
+  Slicing(const Shape& shape, const std::vector<int>& axes) {
+    for (const int axis : axes) {
+      steps_.emplace_back(count_of({shape.begin() + axis + 1, shape.end() - 1}), shape[axis]);
+      count_ *= shape[axis];
     }
   }
 
-  std::string message(const TensorSpec& spec, const Tensor& got, const Tensor& want) const {
-    if (count_ == 0) return "";
-    std::vector<std::string> ranges;
-    for (size_t axis = 0; axis < shape_.size(); ++axis)
-      ranges.push_back(fmt::format("{} {}..{}", names_[axis], first_[axis], last_[axis]));
-    const int digits = is_floating(spec.type) ? 7 : 12;
-    return fmt::format("{}[{}]: got {:.{}g}, want {:.{}g}; {} of {} elements are off, within {}", spec.name,
-                       fmt::join(index_of(worst_), ", "), got.values[worst_], digits,
-                       round_to(spec.type, want.values[worst_]), digits, count_, got.count(), fmt::join(ranges, ", "));
+  int64_t count() const { return count_; }
+  int64_t of_line(int64_t line) const {
+    int64_t slice = 0;
+    for (const auto& [lines, extent] : steps_) slice = slice * extent + line / lines % extent;
+    return slice;
   }
 
  private:
-  Shape index_of(int64_t position) const {
-    Shape index(shape_.size());
-    for (size_t axis = shape_.size(); axis-- > 0; position /= shape_[axis])
-      index[axis] = origin_[axis] + position % shape_[axis];
-    return index;
-  }
-
-  Shape shape_;
-  std::vector<std::string> names_;
-  Shape origin_, first_, last_;
-  int64_t count_ = 0;
-  int64_t worst_ = 0;
-  std::pair<double, double> severity_;
+  std::vector<std::pair<int64_t, int64_t>> steps_;
+  int64_t count_ = 1;
 };
 
-double finite_rms(const Tensor& tensor) {
-  double squares = 0;
-  double count = 0;
-  for (const double value : tensor.values) {
-    if (!std::isfinite(value)) continue;
-    squares += value * value;
-    ++count;
+// What a slice's elements are held to.
+struct Limits {
+  double floor = 0;  // Added to each element's allowance.
+  bool breaks_norm = false;
+};
+
+class Comparer {
+ public:
+  Comparer(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
+           const Judging& judging)
+      : spec_(spec),
+        got_(got),
+        target_(rounded_to(spec.type, want)),
+        rule_(rule),
+        judging_(judging),
+        slicing_(got.shape, rule.slice_axes),
+        length_(got.shape.back()),
+        lines_(got.count() / length_),
+        step_(spec.type == Element::fp16 ? 0x1p-24 : 0x1p-126),
+        findings_{.tolerance = judging.tolerance} {
+    if (judging.involves_fixture && rule.stored_rows < got.shape[0]) lines_ = lines_ / got.shape[0] * rule.stored_rows;
   }
-  return count > 0 ? std::sqrt(squares / count) : 0;
-}
 
-// What remains of |got - want| after the type's smallest step and the slack. Infinite for an exact mismatch.
-double excess(Element type, double got, double want, double slack) {
-  if (got == want || (std::isnan(got) && std::isnan(want))) return 0;
-  if (!is_floating(type) || !std::isfinite(got) || !std::isfinite(want)) return kInfinity;
-  const double step = type == Element::fp16 ? 0x1p-24 : 0x1p-126;
-  return std::max(0.0, std::abs(got - want) - step - slack);
-}
+  Findings run() {
+    std::vector<Sums> sums(slicing_.count());
+    std::vector<int64_t> unequal_lines;
+    for (int64_t line = 0; line < lines_; ++line) {
+      if (add_line(line, sums[slicing_.of_line(line)])) unequal_lines.push_back(line);
+    }
+    if (rule_.slice_axes.empty()) {
+      judge_without_slices(sums.front(), unequal_lines);
+      return findings_;
+    }
+    std::vector<std::vector<int64_t>> by_slice(slicing_.count());
+    for (const int64_t line : unequal_lines) by_slice[slicing_.of_line(line)].push_back(line);
+    for (int64_t slice = 0; slice < slicing_.count(); ++slice) {
+      if (!by_slice[slice].empty()) judge_slice(slice, sums[slice], by_slice[slice]);
+    }
+    return findings_;
+  }
 
-double finite_or_zero(const std::vector<double>& values, int64_t at) {
-  return !values.empty() && std::isfinite(values[at]) ? values[at] : 0;
-}
+ private:
+  // What remains of |got - want| after the type's smallest step and the slack. Infinite for an exact mismatch.
+  double difference(int64_t at) const {
+    const double got = got_.values[at], want = target_.values[at];
+    if (got == want || (std::isnan(got) && std::isnan(want))) return 0;
+    if (!is_floating(spec_.type) || !std::isfinite(got - want)) return kInfinity;
+    return std::max(0.0, std::abs(got - want) - step_ - finite_or_zero(rule_.slack, at));
+  }
+
+  double magnitude(int64_t at) const { return std::abs(finite_or_zero(target_.values[at])); }
+
+  // Returns whether any element differs.
+  bool add_line(int64_t line, Sums& total) {
+    Sums sums;
+    Bias bias = findings_.bias;
+    bool unequal = false;
+    for (int64_t at = line * length_; at < (line + 1) * length_; ++at) {
+      const double want = target_.values[at];
+      if (std::isfinite(want)) {
+        sums.want_squares += want * want;
+        sums.finite_count += 1;
+        bias.magnitudes += std::abs(want);
+      }
+      if (got_.values[at] == want) continue;
+      const double d = difference(at);
+      unequal = unequal || d > 0;
+      if (d == 0 || d == kInfinity) continue;
+      sums.error_squares += d * d;
+      if (want != 0) bias.errors += std::copysign(d, (got_.values[at] - want) * want);
+    }
+    bias.error_squares += sums.error_squares;
+    findings_.bias = bias;
+    total.include(sums);
+    return unequal;
+  }
+
+  void judge_without_slices(const Sums& own, const std::vector<int64_t>& lines) {
+    findings_.whole = own;
+    const double tolerance = judging_.tolerance;
+    if (rule_.scale_is_rms && !judging_.whole) return keep_pending(own, lines);
+    const Sums whole = judging_.whole.value_or(Sums{});
+    const Limits limits{rule_.scale_is_rms ? tolerance * whole.want_rms() : 0,
+                        whole.error_squares > tolerance * tolerance * whole.want_squares};
+    findings_.tolerance_share = worst_share(lines, limits);
+    if (findings_.tolerance_share > 1 || limits.breaks_norm) record_failures(lines, limits);
+  }
+
+  // The element that needs the largest RMS decides the verdict. The other is the likeliest to set the share.
+  void keep_pending(const Sums& own, const std::vector<int64_t>& lines) {
+    Findings::Pending neediest, tightest;
+    const auto need = [&](const Findings::Pending& one) {
+      return one.difference / (kElementFactor * judging_.tolerance) - one.magnitude;
+    };
+    const auto share = [rms = own.want_rms()](const Findings::Pending& one) {
+      return ratio(one.difference, one.magnitude + rms);
+    };
+    for (const int64_t line : lines) {
+      for (int64_t at = line * length_; at < (line + 1) * length_; ++at) {
+        const Findings::Pending element{difference(at), magnitude(at) + finite_or_zero(rule_.scale, at)};
+        if (element.difference == 0) continue;
+        if (need(element) > need(neediest)) neediest = element;
+        if (share(element) > share(tightest)) tightest = element;
+      }
+    }
+    findings_.pending = {neediest, tightest};
+  }
+
+  void judge_slice(int64_t slice, const Sums& sums, const std::vector<int64_t>& lines) {
+    const double error_rms = std::sqrt(sums.error_squares / std::max(sums.finite_count, 1.0));
+    double allowed_rms = judging_.tolerance * sums.want_rms();
+    const auto limits = [&] { return Limits{rule_.scale_is_rms ? allowed_rms : 0, error_rms > allowed_rms}; };
+    const auto measure = [&] { return std::max(ratio(error_rms, allowed_rms), worst_share(lines, limits())); };
+    double share = measure();
+    if (share > 1 && rule_.scale_is_rms && judging_.sensitivity) {
+      if (sensitivity_.empty()) sensitivity_ = judging_.sensitivity();
+      if (kSensitivityFactor * sensitivity_.at(slice) > allowed_rms) {
+        allowed_rms = kSensitivityFactor * sensitivity_[slice];
+        findings_.ill_conditioned = true;
+        share = measure();
+      }
+    }
+    findings_.relative_error = std::max(findings_.relative_error, ratio(error_rms, sums.want_rms()));
+    findings_.tolerance_share = std::max(findings_.tolerance_share, share);
+    if (share > 1) record_failures(lines, limits());
+  }
+
+  double share_of(int64_t at, double d, const Limits& limits) const {
+    return ratio(
+        d, kElementFactor * (judging_.tolerance * (magnitude(at) + finite_or_zero(rule_.scale, at)) + limits.floor));
+  }
+
+  double worst_share(const std::vector<int64_t>& lines, const Limits& limits) const {
+    double worst = 0;
+    for (const int64_t line : lines) {
+      for (int64_t at = line * length_; at < (line + 1) * length_; ++at) {
+        if (got_.values[at] != target_.values[at]) worst = std::max(worst, share_of(at, difference(at), limits));
+      }
+    }
+    return worst;
+  }
+
+  void record_failures(const std::vector<int64_t>& lines, const Limits& limits) {
+    for (const int64_t line : lines) {
+      Failures found;
+      int64_t first = 0, last = 0, worst = 0;
+      for (int64_t at = line * length_; at < (line + 1) * length_; ++at) {
+        const double d = difference(at);
+        const double share = share_of(at, d, limits);
+        // A norm can only fail through elements that are themselves off by more than the tolerance.
+        if (share <= 1 && !(limits.breaks_norm && d > judging_.tolerance * magnitude(at))) continue;
+        if (found.count++ == 0) first = at;
+        last = at;
+        if (const std::pair severity(std::max(share, 1.0), d); severity > found.worst.severity) {
+          found.worst.severity = severity;
+          worst = at;
+        }
+      }
+      if (found.count == 0) continue;
+      found.first = place_of(first);
+      found.last = place_of(last);
+      found.worst = {found.worst.severity, place_of(worst), got_.values[worst], target_.values[worst],
+                     rule_.explain ? rule_.explain(worst) : ""};
+      findings_.failures.include(found);
+    }
+  }
+
+  // In the whole tensor.
+  Shape place_of(int64_t position) const {
+    Shape index = index_of(position, got_.shape);
+    for (size_t axis = 0; axis < judging_.origin.size(); ++axis) index[axis] += judging_.origin[axis];
+    if (judging_.leading.size() <= 1) return index;
+    Shape unflattened = index_of(index.front(), judging_.leading);
+    unflattened.push_back(index.back());
+    return unflattened;
+  }
+
+  const TensorSpec& spec_;
+  const Tensor& got_;
+  const Tensor target_;
+  const Expectation& rule_;
+  const Judging& judging_;
+  const Slicing slicing_;
+  const int64_t length_;
+  int64_t lines_;
+  const double step_;
+  std::vector<double> sensitivity_;
+  Findings findings_;
+};
 
 }  // namespace
-
-void Verdict::include(const Verdict& other) {
-  relative_error = std::max(relative_error, other.relative_error);
-  tolerance_share = std::max(tolerance_share, other.tolerance_share);
-  if (!other.mismatch.empty()) mismatch += (mismatch.empty() ? "" : " | ") + other.mismatch;
-}
 
 double default_tolerance(Element type) {
   if (type == Element::bf16) return 8e-3;
   return type == Element::fp16 ? 1e-3 : 1e-5;
 }
 
-Verdict compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
-                const Judging& judging) {
-  Verdict verdict;
-  if (got.count() == 0) return verdict;
-  const Tensor target = rounded_to(spec.type, want);
-  const int64_t rows = judging.involves_fixture ? std::min(rule.stored_rows, got.shape[0]) : got.shape[0];
-  const int64_t compared = got.count() / got.shape[0] * rows;
-  const int64_t group = rule.norm_per_row ? got.shape.back() : compared;
-  const double rms = rule.scale_is_rms ? finite_rms(target) : 0;
-  const auto difference = [&](int64_t at) {
-    return excess(spec.type, got.values[at], target.values[at], finite_or_zero(rule.slack, at));
-  };
+Findings compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
+                 const Judging& judging) {
+  return got.count() == 0 ? Findings{} : Comparer(spec, got, want, rule, judging).run();
+}
 
-  Failures failures(spec, got, judging);
-  for (int64_t start = 0; start < compared; start += group) {
-    double error_squares = 0;
-    double want_squares = 0;
-    for (int64_t at = start; at < start + group; ++at) {
-      const double d = difference(at);
-      if (std::isfinite(d)) error_squares += d * d;
-      want_squares += std::pow(finite_or_zero(target.values, at), 2);
-    }
-    const double relative = ratio(std::sqrt(error_squares), std::sqrt(want_squares));
-    verdict.include({relative, ratio(relative, judging.tolerance)});
-    for (int64_t at = start; at < start + group; ++at) {
-      const double d = difference(at);
-      const double magnitude = std::abs(finite_or_zero(target.values, at));
-      const double share =
-          ratio(d, kElementFactor * judging.tolerance * (magnitude + rms + finite_or_zero(rule.scale, at)));
-      verdict.tolerance_share = std::max(verdict.tolerance_share, share);
-      // A norm can only fail through elements that are themselves off by more than the tolerance.
-      const bool breaks_norm = relative > judging.tolerance && d > judging.tolerance * magnitude;
-      if (share > 1 || breaks_norm) failures.add(at, {std::max(share, 1.0), d});
+bool settle(Findings& findings) {
+  const double relative = ratio(std::sqrt(findings.whole.error_squares), std::sqrt(findings.whole.want_squares));
+  double share = ratio(relative, findings.tolerance);
+  for (const auto& [difference, magnitude] : findings.pending)
+    share = std::max(share,
+                     ratio(difference, kElementFactor * findings.tolerance * (magnitude + findings.whole.want_rms())));
+  findings.relative_error = std::max(findings.relative_error, relative);
+  findings.tolerance_share = std::max(findings.tolerance_share, share);
+  return share <= 1;
+}
+
+Verdict verdict_of(const Findings& settled, const TensorSpec& spec, const Shape& leading) {
+  return {.relative_error = settled.relative_error,
+          .tolerance_share = settled.tolerance_share,
+          .bias = settled.bias.relative(),
+          .biased = settled.bias.is_significant(settled.tolerance),
+          .ill_conditioned = settled.ill_conditioned,
+          .mismatch = settled.failures.message(spec, leading),
+          .worst_part = settled.failures.worst.part};
+}
+
+Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
+                      Judging judging) {
+  Findings findings = compare(spec, got, want, rule, judging);
+  if (!settle(findings)) {
+    judging.whole = findings.whole;
+    findings = compare(spec, got, want, rule, judging);
+    settle(findings);
+  }
+  return verdict_of(findings, spec, judging.leading);
+}
+
+std::vector<double> rms_change(const Tensor& before, const Tensor& after, const std::vector<int>& slice_axes) {
+  const Slicing slicing(before.shape, slice_axes);
+  std::vector<double> squares(slicing.count()), counts(slicing.count());
+  const int64_t length = before.shape.back();
+  for (int64_t first = 0; first < before.count(); first += length) {
+    const int64_t slice = slicing.of_line(first / length);
+    for (int64_t at = first; at < first + length; ++at) {
+      const double change = finite_or_zero(after.values[at] - before.values[at]);
+      squares[slice] += change * change;
+      counts[slice] += std::isfinite(before.values[at]) ? 1 : 0;
     }
   }
-  verdict.mismatch = failures.message(spec, got, want);
-  return verdict;
+  for (size_t slice = 0; slice < squares.size(); ++slice)
+    squares[slice] = std::sqrt(squares[slice] / std::max(counts[slice], 1.0));
+  return squares;
 }
 
 }  // namespace warpgauge::harness

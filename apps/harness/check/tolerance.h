@@ -1,29 +1,34 @@
 // The tolerance rule of docs/checking.md.
 #pragma once
 
-#include "harness/model/case.h"
+#include "harness/check/findings.h"
 #include "harness/model/expectation.h"
 
 namespace warpgauge::harness {
 
-struct Verdict {
-  double relative_error = 0;
-  double tolerance_share = 0;  // Above 1 fails.
-  std::string mismatch;        // Empty if the output passes.
-
-  void include(const Verdict& other);
-};
-
 struct Judging {
   double tolerance = 0;
   bool involves_fixture = false;
-  Shape origin;   // Where a sample starts in the whole tensor.
+  Shape origin;   // Where the part starts in the whole tensor.
   Shape leading;  // See Case::leading.
+  // The whole tensor's, once known. Until then, failures that depend on them have no positions.
+  std::optional<Sums> whole;
+  // For each slice, the largest RMS change that slightly different inputs make. Asked for only if a slice fails.
+  std::function<std::vector<double>()> sensitivity;
 };
 
 double default_tolerance(Element type);
 
-Verdict compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
-                const Judging& judging);
+Findings compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
+                 const Judging& judging);
+// Applies the rules that need the whole tensor's sums. Returns whether they hold.
+bool settle(Findings& findings);
+Verdict verdict_of(const Findings& settled, const TensorSpec& spec, const Shape& leading);
+// All of the above for a tensor in one piece.
+Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
+                      Judging judging);
+
+// The RMS of the finite differences over each slice.
+std::vector<double> rms_change(const Tensor& before, const Tensor& after, const std::vector<int>& slice_axes);
 
 }  // namespace warpgauge::harness

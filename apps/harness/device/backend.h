@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "harness/tensor/fill.h"
-#include "harness/tensor/tensor.h"
+#include "harness/tensor/packed.h"
 
 namespace warpgauge::harness {
 
@@ -22,14 +22,22 @@ class Backend {
   virtual std::string name() const = 0;
   virtual void* stream() const { return nullptr; }
   virtual double cache_bytes() const { return 0; }
+  virtual double free_bytes() const = 0;
   virtual bool throttled() const { return false; }
 
   virtual std::shared_ptr<char> allocate(int64_t bytes) = 0;
   virtual void set_bytes(char* data, int64_t bytes, uint8_t value) = 0;
   virtual void generate(const View& view, const Fill& fill, uint64_t seed) = 0;
-  virtual void write(const View& view, const Tensor& tensor) = 0;
+  // A host tensor in this backend's memory.
+  virtual Packed resident(const Packed& tensor) = 0;
+  virtual void convert(const View& from, const View& to, Variation variation) = 0;
+  // Any thread may call this, once the work that writes the view has finished.
   virtual Tensor read(const View& view) = 0;
-  virtual uint64_t checksum(const View& view) = 0;
+  // Checksums are taken in the order of the stream, and collected with one wait.
+  virtual void enqueue_checksum(const View& view) = 0;
+  virtual std::vector<uint64_t> take_checksums() = 0;
+  // Leaves the view in the cache as repeated reading does.
+  virtual void warm(const View& /*view*/) {}
 
   // Holds the stream back for a moment, so that work sent to another stream runs out of order.
   virtual void stall() {}
@@ -43,6 +51,8 @@ Backend& host_backend();
 class GpuBackend : public Backend {
  public:
   enum class Copier { cublas, streaming_kernel };
+  // From the memory's clock and width, in bytes per second. Zero if the driver does not say.
+  virtual double rated_bandwidth() const = 0;
   virtual void copy(Copier copier, char* to, const char* from, int64_t bytes) = 0;
 };
 

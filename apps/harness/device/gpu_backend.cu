@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <mutex>
+#include <utility>
 
 #include "harness/device/backend.h"
 #include "harness/device/cuda_handles.h"
@@ -8,20 +10,37 @@ namespace warpgauge::harness {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr size_t kMostPendingSums = 4096;
 
 __device__ int64_t first_position() { return blockIdx.x * int64_t{kThreads} + threadIdx.x; }
 __device__ int64_t grid_size() { return gridDim.x * int64_t{kThreads}; }
 
-__global__ void generate_kernel(View view, int64_t count, Fill fill, uint64_t seed) {
-  for (int64_t at = first_position(); at < count; at += grid_size()) {
-    store_element(view.at(at), view.type, fill_value(fill, seed, at, view.shape[view.rank - 1]));
+__global__ void generate_kernel(View view, int64_t count, Fill fill, uint64_t key) {
+  for (int64_t at = first_position(); at < count; at += grid_size())
+    store_element(view.at(at), view.type, fill_value(fill, key, at, view.shape[view.rank - 1]));
+}
+
+// A warp takes a line.
+__global__ void unit_lines_kernel(View view, int64_t count, Fill fill, uint64_t key) {
+  const int64_t length = view.shape[view.rank - 1];
+  for (int64_t start = first_position() / 32 * length; start < count; start += grid_size() / 32 * length) {
+    const int64_t first = start + threadIdx.x % 32;
+    float squares = 0;
+    for (int64_t at = first; at < start + length; at += 32) squares += square_at(fill, key, at);
+    for (int step = 16; step > 0; step /= 2) squares += __shfl_xor_sync(~0U, squares, step);
+    for (int64_t at = first; at < start + length; at += 32)
+      store_element(view.at(at), view.type, fill_value(fill, key, at, length, squares));
   }
 }
 
-__global__ void convert_kernel(View from, int64_t count, View to) {
-  for (int64_t at = first_position(); at < count; at += grid_size()) {
-    store_element(to.at(at), to.type, load_element(from.at(at), from.type));
-  }
+__global__ void convert_kernel(View from, int64_t count, View to, Variation variation) {
+  for (int64_t at = first_position(); at < count; at += grid_size()) convert_element(from, to, at, count, variation);
+}
+
+// Every block reads every sector, since each part of the cache keeps its own copy of what its multiprocessors read.
+__global__ void warm_kernel(const char* data, int64_t bytes) {
+  for (int64_t at = threadIdx.x * 32; at < bytes; at += blockDim.x * 32)
+    (void)*static_cast<const volatile char*>(data + at);
 }
 
 __global__ void checksum_kernel(View view, int64_t count, unsigned long long* total) {
@@ -39,6 +58,21 @@ __global__ void spin_kernel(int64_t cycles) {
   for (const int64_t start = clock64(); clock64() - start < cycles;) __nanosleep(1000);
 }
 
+// What one thread needs to read from the GPU.
+struct Lane {
+  std::shared_ptr<CUstream_st> stream = make_stream();
+  std::shared_ptr<char> device, host;
+  int64_t bytes = 0;
+
+  void grow(int64_t needed) {
+    bytes = std::max<int64_t>(needed, 2 << 20);
+    void* pinned = nullptr;
+    check(cudaMallocHost(&pinned, bytes));
+    host = {static_cast<char*>(pinned), cudaFreeHost};
+    device = make_device_memory(bytes);
+  }
+};
+
 class CudaBackend final : public GpuBackend {
  public:
   CudaBackend() {
@@ -52,6 +86,18 @@ class CudaBackend final : public GpuBackend {
   void* stream() const override { return stream_.get(); }
   double cache_bytes() const override { return properties_.l2CacheSize; }
   bool throttled() const override { return is_throttled(bus_id_); }
+
+  double free_bytes() const override {
+    size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return static_cast<double>(free);
+  }
+
+  double rated_bandwidth() const override {
+    int kilohertz = 0;
+    check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, 0));
+    return 2e3 * kilohertz * properties_.memoryBusWidth / 8;
+  }
 
   std::shared_ptr<char> allocate(int64_t bytes) override {
     void* data = nullptr;
@@ -69,31 +115,52 @@ class CudaBackend final : public GpuBackend {
   }
 
   void generate(const View& view, const Fill& fill, uint64_t seed) override {
-    for_each(generate_kernel, view, fill, seed);
+    for_each(stream_.get(), fill.kind == Fill::Kind::unit_lines ? unit_lines_kernel : generate_kernel, view, fill,
+             key_of(fill, seed));
   }
 
-  void write(const View& view, const Tensor& tensor) override {
-    const View staged = staging(tensor.shape);
-    transfer(staged.data, tensor.values.data(), tensor.count() * sizeof(double));
-    for_each(convert_kernel, staged, view);
+  Packed resident(const Packed& tensor) override {
+    const int64_t bytes = tensor.count() * size_of(tensor.view.type);
+    Packed copy = tensor;
+    copy.memory = allocate(bytes);
+    copy.view.data = copy.memory.get();
+    transfer(stream_.get(), copy.view.data, tensor.view.data, bytes);
+    return copy;
+  }
+
+  void convert(const View& from, const View& to, Variation variation) override {
+    for_each(stream_.get(), convert_kernel, from, to, variation);
   }
 
   Tensor read(const View& view) override {
-    Tensor tensor(Shape(view.shape, view.shape + view.rank));
-    const View staged = staging(tensor.shape);
-    for_each(convert_kernel, view, staged);
-    transfer(tensor.values.data(), staged.data, tensor.count() * sizeof(double));
+    Lane lane = take_lane();
+    const int64_t bytes = view.count() * size_of(view.type);
+    if (bytes > lane.bytes) lane.grow(bytes);
+    if (!view.dense)
+      for_each(lane.stream.get(), convert_kernel, view, dense_view(lane.device.get(), view.type, shape_of(view)),
+               Variation{});
+    transfer(lane.stream.get(), lane.host.get(), view.dense ? view.data : lane.device.get(), bytes);
+    Tensor tensor = read_view(dense_view(lane.host.get(), view.type, shape_of(view)));
+    const std::lock_guard lock(lanes_mutex_);
+    idle_lanes_.push_back(std::move(lane));
     return tensor;
   }
 
-  uint64_t checksum(const View& view) override {
-    uint64_t sum = 0;
-    if (view.count() == 0) return sum;
-    char* total = staging({1}).data;
-    set_bytes(total, sizeof sum, 0);
-    for_each(checksum_kernel, view, reinterpret_cast<unsigned long long*>(total));
-    transfer(&sum, total, sizeof sum);
-    return sum;
+  void enqueue_checksum(const View& view) override {
+    if (pending_sums_ == kMostPendingSums) fetch_checksums();
+    if (pending_sums_ == 0) set_bytes(device_sums_.get(), kMostPendingSums * sizeof(uint64_t), 0);
+    for_each(stream_.get(), checksum_kernel, view,
+             reinterpret_cast<unsigned long long*>(device_sums_.get()) + pending_sums_++);
+  }
+
+  std::vector<uint64_t> take_checksums() override {
+    fetch_checksums();
+    return std::exchange(sums_, {});
+  }
+
+  void warm(const View& view) override {
+    if (view.count() > 0)
+      warm_kernel<<<16, 1024, 0, stream_.get()>>>(view.data, view.at(view.count() - 1) - view.data + 1);
   }
 
   void stall() override { spin(4'000'000); }
@@ -108,10 +175,12 @@ class CudaBackend final : public GpuBackend {
     return {graph ? "graph" : "events", [this, graph, work] {
               spin(100'000);  // Lets the host enqueue everything before the first event is reached.
               check(cudaEventRecord(start_.get(), stream_.get()));
-              if (graph)
+              if (graph) {
                 check(cudaGraphLaunch(graph.get(), stream_.get()));
-              else
+              } else {
                 work();
+                check(cudaDeviceSynchronize());  // Work that was left running on another stream counts too.
+              }
               check(cudaEventRecord(stop_.get(), stream_.get()));
               check(cudaEventSynchronize(stop_.get()));
               float milliseconds = 0;
@@ -134,10 +203,9 @@ class CudaBackend final : public GpuBackend {
 
  private:
   template <class Kernel, class... Args>
-  void for_each(Kernel kernel, const View& view, Args... args) {
+  static void for_each(cudaStream_t stream, Kernel kernel, const View& view, Args... args) {
     if (view.count() == 0) return;
-    kernel<<<std::min<int64_t>(view.count() / kThreads + 1, 4096), kThreads, 0, stream_.get()>>>(view, view.count(),
-                                                                                                 args...);
+    kernel<<<std::min<int64_t>(view.count() / kThreads + 1, 4096), kThreads, 0, stream>>>(view, view.count(), args...);
     check(cudaGetLastError());
   }
 
@@ -146,17 +214,24 @@ class CudaBackend final : public GpuBackend {
     check(cudaGetLastError());
   }
 
-  void transfer(void* to, const void* from, size_t bytes) {
-    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
-    check(cudaStreamSynchronize(stream_.get()));
+  static void transfer(cudaStream_t stream, void* to, const void* from, size_t bytes) {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+    check(cudaStreamSynchronize(stream));
   }
 
-  View staging(const Shape& shape) {
-    if (count_of(shape) > staging_count_) {
-      staging_ = allocate(count_of(shape) * sizeof(double));
-      staging_count_ = count_of(shape);
-    }
-    return dense_view(staging_.get(), Element::fp64, shape);
+  Lane take_lane() {
+    const std::lock_guard lock(lanes_mutex_);
+    if (idle_lanes_.empty()) return {};
+    Lane lane = std::move(idle_lanes_.back());
+    idle_lanes_.pop_back();
+    return lane;
+  }
+
+  void fetch_checksums() {
+    const size_t first = sums_.size();
+    sums_.resize(first + pending_sums_);
+    transfer(stream_.get(), sums_.data() + first, device_sums_.get(),
+             std::exchange(pending_sums_, 0) * sizeof(uint64_t));
   }
 
   // Null if the work cannot be captured.
@@ -182,8 +257,11 @@ class CudaBackend final : public GpuBackend {
   std::shared_ptr<CUevent_st> start_ = make_event(), stop_ = make_event();
   cudaDeviceProp properties_{};
   char bus_id_[32] = {};
-  std::shared_ptr<char> staging_;
-  int64_t staging_count_ = 0;
+  std::mutex lanes_mutex_;
+  std::vector<Lane> idle_lanes_;
+  std::shared_ptr<char> device_sums_ = make_device_memory(kMostPendingSums * sizeof(uint64_t));
+  size_t pending_sums_ = 0;
+  std::vector<uint64_t> sums_;
 };
 
 Gpu open_gpu() {

@@ -1,5 +1,6 @@
 #include <chrono>
 #include <fstream>
+#include <utility>
 
 #include "harness/base/machine.h"
 #include "harness/base/text.h"
@@ -7,6 +8,15 @@
 
 namespace warpgauge::harness {
 namespace {
+
+// Small tensors stay on the calling thread, and so in its core's cache.
+template <class Visit>
+void in_blocks(int64_t count, int64_t elements_each, Visit visit) {
+  const int64_t block = (1 << 20) / elements_each + 1;
+  parallel_for((count + block - 1) / block, usable_cores(), [&](int64_t index) {
+    for (int64_t at = index * block; at < std::min(count, (index + 1) * block); ++at) visit(at);
+  });
+}
 
 class HostBackend final : public Backend {
  public:
@@ -18,6 +28,8 @@ class HostBackend final : public Backend {
     return "CPU";
   }
 
+  double free_bytes() const override { return usable_memory(); }
+
   std::shared_ptr<char> allocate(int64_t bytes) override {
     static constexpr std::align_val_t kAlignment{256};
     require_memory(static_cast<double>(bytes), "a buffer");
@@ -27,26 +39,35 @@ class HostBackend final : public Backend {
   void set_bytes(char* data, int64_t bytes, uint8_t value) override { std::memset(data, value, bytes); }
 
   void generate(const View& view, const Fill& fill, uint64_t seed) override {
-    for (int64_t at = 0, count = view.count(); at < count; ++at) {
-      store_element(view.at(at), view.type, fill_value(fill, seed, at, view.shape[view.rank - 1]));
-    }
+    if (view.count() == 0) return;
+    const uint64_t key = key_of(fill, seed);
+    const int64_t length = view.shape[view.rank - 1];
+    in_blocks(view.count() / length, length, [&](int64_t line) {
+      const int64_t first = line * length;
+      float squares = 0;
+      for (int64_t at = first; fill.kind == Fill::Kind::unit_lines && at < first + length; ++at)
+        squares += square_at(fill, key, at);
+      for (int64_t at = first; at < first + length; ++at)
+        store_element(view.at(at), view.type, fill_value(fill, key, at, length, squares));
+    });
   }
 
-  void write(const View& view, const Tensor& tensor) override {
-    for (int64_t at = 0; at < tensor.count(); ++at) store_element(view.at(at), view.type, tensor.values[at]);
+  Packed resident(const Packed& tensor) override { return tensor; }
+
+  void convert(const View& from, const View& to, Variation variation) override {
+    const int64_t count = from.count();
+    in_blocks(count, 1, [&](int64_t at) { convert_element(from, to, at, count, variation); });
   }
 
-  Tensor read(const View& view) override {
-    Tensor tensor(Shape(view.shape, view.shape + view.rank));
-    for (int64_t at = 0; at < tensor.count(); ++at) tensor.values[at] = load_element(view.at(at), view.type);
-    return tensor;
-  }
+  Tensor read(const View& view) override { return read_view(view); }
 
-  uint64_t checksum(const View& view) override {
+  void enqueue_checksum(const View& view) override {
     uint64_t sum = 0;
     for (int64_t at = 0, count = view.count(); at < count; ++at) sum += view.checksum_term(at);
-    return sum;
+    checksums_.push_back(sum);
   }
+
+  std::vector<uint64_t> take_checksums() override { return std::exchange(checksums_, {}); }
 
   Replay record(const std::function<void()>& work, bool /*capturable*/) override {
     return {"clock", [work] {
@@ -55,6 +76,9 @@ class HostBackend final : public Backend {
               return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
             }};
   }
+
+ private:
+  std::vector<uint64_t> checksums_;
 };
 
 }  // namespace

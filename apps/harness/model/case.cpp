@@ -26,14 +26,21 @@ TensorSpec spec_for(const Case& problem, const Slot& slot) {
 }  // namespace
 
 int64_t Case::axis(const std::string& name, int64_t fallback) const {
-  return axes.contains(name) ? axes.at(name) : fallback;
+  return has_axis(name) ? axes.at(name) : fallback;
+}
+
+bool Case::has_axis(const std::string& name) const {
+  op->require_declared(op->axes, "axis", name);
+  return axes.contains(name);
 }
 
 double Case::parameter(const std::string& name, double fallback) const {
+  op->require_declared(op->parameters, "parameter", name);
   return parameters.contains(name) ? parameters.at(name) : fallback;
 }
 
 const TensorSpec* Case::find_input(const std::string& name) const {
+  op->require_declared(op->inputs, "input", name);
   const auto found = std::ranges::find(inputs, name, &TensorSpec::name);
   return found == inputs.end() ? nullptr : &*found;
 }
@@ -61,6 +68,7 @@ void Case::derive(const std::string& symbol, int64_t value, const std::string& r
 }
 
 void Case::complete() {
+  for (const auto& [name, value] : parameters) op->require_declared(op->parameters, "parameter", name);
   op->check(*this);
   for (const Slot& slot : op->outputs) outputs.push_back(spec_for(*this, slot));
   for (auto* specs : {&inputs, &outputs}) {
@@ -108,6 +116,7 @@ std::string case_label(const Operator& op, const Numbers& axes) {
 }
 
 Case make_case(const Operator& op, const Numbers& axes, Element dtype, uint64_t seed) {
+  for (const auto& [name, value] : axes) op.require_declared(op.axes, "axis", name);
   Case problem{.op = &op, .dtype = op.inputs.front().type.value_or(dtype), .axes = axes, .seed = seed};
   for (const Axis& axis : op.axes) {
     if (axis.fallback) problem.axes.emplace(axis.name, *axis.fallback);

@@ -1,8 +1,11 @@
 // One problem for one operator: sizes, parameters, buffer layouts and where its inputs come from.
 #pragma once
 
+#include <functional>
+
+#include "harness/model/allowances.h"
 #include "harness/tensor/fill.h"
-#include "harness/tensor/tensor.h"
+#include "harness/tensor/packed.h"
 
 namespace warpgauge::harness {
 
@@ -22,6 +25,10 @@ struct TensorSpec {
   int copies = 1;           // Buffers that must all receive this output.
 };
 
+inline constexpr const char* kTransposedAdvice =
+    "it fits with the axes of every tensor reversed, which is how MATLAB, Julia and Fortran save them; save permute(x, "
+    "ndims(x):-1:1)";
+
 struct Case {
   const Operator* op = nullptr;
   std::string label;
@@ -31,15 +38,19 @@ struct Case {
   std::map<std::string, double> parameters;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
-  Tensors given;   // Inputs with fixed values. The others are generated.
-  Tensors stored;  // A fixture's outputs.
-  Shape leading;   // The axes that a fixture's first axis was flattened from.
+  std::map<std::string, Packed> given;   // Inputs with fixed values, before any rounding. The others are generated.
+  std::map<std::string, Packed> stored;  // A fixture's outputs.
+  Allowances allow;
+  Shape leading;  // The axes that a fixture's first axis was flattened from.
   uint64_t seed = 0;
   bool from_file = false;
   std::vector<std::string> notes;
+  std::function<Case()> read_transposed;  // A fixture again, with the axes of each tensor reversed.
 
+  // A name that the operator does not declare is a logic error. One that this case leaves out gives the fallback.
   int64_t size(const std::string& symbol) const { return sizes.at(symbol); }
   int64_t axis(const std::string& name, int64_t fallback = 0) const;
+  bool has_axis(const std::string& name) const;
   double parameter(const std::string& name, double fallback) const;
   const TensorSpec* find_input(const std::string& name) const;
   TensorSpec& input(const std::string& name);

@@ -9,21 +9,23 @@ namespace warpgauge::harness {
 
 struct Call {
   const Case* problem = nullptr;
-  std::map<std::string, View> inputs;
+  Views inputs;
   std::map<std::string, std::vector<View>> outputs;  // One view per copy.
   void* workspace = nullptr;
   size_t workspace_bytes = 0;
   void* stream = nullptr;
   const char* variant = nullptr;
 
-  // Null for a tensor that the case does not have.
+  // Null for a tensor that the case does not have. One that its operator does not declare is a logic error.
+  void* input_data(const std::string& name) const;
+  void* output_data(const std::string& name, int copy) const;
   template <class T = void>
   const T* in(const std::string& name) const {
-    return inputs.contains(name) ? static_cast<const T*>(static_cast<void*>(inputs.at(name).data)) : nullptr;
+    return static_cast<const T*>(input_data(name));
   }
   template <class T = void>
   T* out(const std::string& name, int copy = 0) const {
-    return outputs.contains(name) ? static_cast<T*>(static_cast<void*>(outputs.at(name).at(copy).data)) : nullptr;
+    return static_cast<T*>(output_data(name, copy));
   }
 };
 

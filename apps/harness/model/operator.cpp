@@ -16,16 +16,30 @@ namespace {
 }
 
 std::string run_reference(const Call& call) {
-  Case problem = *call.problem;
-  for (const auto& [name, view] : call.inputs) problem.given[name] = host_backend().read(view);
-  const Expectations expected = problem.op->reference(problem, nullptr);
-  for (const auto& [name, copies] : call.outputs) {
-    for (const View& view : copies) host_backend().write(view, expected.at(name).want);
+  const Partition partition(*call.problem);
+  for (int64_t index = 0; index < partition.count(); ++index) {
+    Part part = partition.at(index);
+    part.read_inputs(host_backend(), call.inputs);
+    const Expectations expected = part.op->reference(part, {});
+    for (const TensorSpec& spec : part.outputs) {
+      for (const View& view : call.outputs.at(spec.name))
+        write_view(part.window_of(spec, view), expected.at(spec.name).want);
+    }
   }
   return "eigen";
 }
 
 }  // namespace
+
+void* Call::input_data(const std::string& name) const {
+  problem->op->require_declared(problem->op->inputs, "input", name);
+  return inputs.contains(name) ? inputs.at(name).data : nullptr;
+}
+
+void* Call::output_data(const std::string& name, int copy) const {
+  problem->op->require_declared(problem->op->outputs, "output", name);
+  return outputs.contains(name) ? outputs.at(name).at(copy).data : nullptr;
+}
 
 void Operator::declare_kernels(const std::vector<std::string>& names) {
   for (const std::string& kernel : names) implementations.push_back({.name = kernel});

@@ -1,12 +1,14 @@
 // What an operator declares. Every verb works from this alone.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <random>
 
 #include "harness/model/case.h"
 #include "harness/model/expectation.h"
 #include "harness/model/implementation.h"
+#include "harness/model/part.h"
 
 namespace warpgauge::harness {
 
@@ -64,11 +66,10 @@ struct Operator {
   std::vector<Slot> outputs;
   std::vector<Parameter> parameters;
   std::vector<Axis> axes;
-  // Symbols along which the work splits into separate problems. Large cases are sampled along them.
+  // Symbols along which the work splits into separate problems. Large cases are cut into parts along them.
   std::vector<std::string> independent;
   bool flattens_leading_axes = false;
-  // An output whose rounding decides the others, so the reference continues from the observed one.
-  std::string decisive_output;
+  Allowances choices;  // Those of `ties` and `order` that make a difference to it.
   // cuBLAS cannot do the operator, so `vs_cublas` is against a cuBLAS copy of as many bytes.
   bool compare_with_copy = false;
 
@@ -78,10 +79,14 @@ struct Operator {
   std::function<void(Case&)> check = [](Case&) {};
   // Sets buffer layouts once the outputs exist.
   std::function<void(Case&)> arrange = [](Case&) {};
-  // Adapts the parameters of a sample that starts at `origin`.
+  // Adapts the parameters of a part that starts at `origin`.
   std::function<void(Case&, const Numbers& origin)> narrow = [](Case&, const Numbers&) {};
-  // All inputs are in `given`. The second argument is the decisive output, if one was observed.
-  std::function<Expectations(const Case&, const Tensor*)> reference;
+  // Outputs that may rightly differ, in rounding or by an allowed choice, and then decide what the others must be.
+  std::function<std::vector<std::string>(const Case&)> deciding_outputs = [](const Case&) {
+    return std::vector<std::string>();
+  };
+  // Continues from those deciding outputs that were observed.
+  std::function<Expectations(const Part&, const Tensors& observed)> reference;
   std::function<double(const Case&)> bytes = every_tensor_once;
   std::function<double(const Case&)> flops;
   std::vector<Point> standard_cases;
@@ -91,6 +96,15 @@ struct Operator {
   // Lists GPU implementations by name, so that a build without CUDA can report them as skipped.
   void declare_kernels(const std::vector<std::string>& names);
   Implementation& implementation(const std::string& wanted);
+
+  template <class Item>
+  static bool declares(const std::vector<Item>& items, const std::string& wanted) {
+    return std::ranges::count(items, wanted, &Item::name) > 0;
+  }
+  template <class Item>
+  void require_declared(const std::vector<Item>& items, const char* kind, const std::string& wanted) const {
+    if (!declares(items, wanted)) throw std::logic_error(name + " declares no " + kind + " named " + wanted);
+  }
 };
 
 using Operators = std::vector<Operator>;

@@ -41,12 +41,15 @@ constexpr Column kColumns[] = {
     {"commit", &Result::commit},
     {"source_hash", &Result::source_hash},
     {"detail", &Result::detail},
+    {"checked", &Result::checked},
+    {"bias_pct", NumberField{.member = &Result::bias_pct, .format = "{:.2g}", .may_be_negative = true}},
     {"shard", &Result::shard},
 };
 
 // In the order of the enums.
 constexpr std::array<std::string_view, 4> kOutcomes{"pass", "fail", "skipped", "error"};
-constexpr std::array<std::string_view, 4> kFlags{"above_ceiling", "fits_in_l2", "throttled", "partial"};
+constexpr std::array<std::string_view, 7> kFlags{"above_ceiling", "fits_in_l2", "throttled",      "partial",
+                                                 "sampled",       "biased",     "ill_conditioned"};
 
 std::string text_of(const Result& result, std::string Result::*member) { return result.*member; }
 std::string text_of(const Result& result, Outcome Result::*member) { return name_of(result.*member); }

@@ -13,7 +13,7 @@ namespace warpgauge::harness {
 // Reports record `refused`, which is for input that cannot be run, as a failure.
 enum class Outcome { pass, fail, skipped, refused };
 
-enum class Flag { above_ceiling, fits_in_l2, throttled, partial };
+enum class Flag { above_ceiling, fits_in_l2, throttled, partial, sampled, biased, ill_conditioned };
 
 struct Flags {
   std::set<Flag> known;
@@ -41,7 +41,8 @@ struct Result {
   Outcome outcome = Outcome::fail;
   std::string detail;
 
-  Figure error, tolerance_share;
+  Figure error, tolerance_share, bias_pct;
+  std::string checked;  // Which elements were held against the reference.
 
   Figure time_us, noise_pct, bytes, gb_per_s, tflop_per_s, ceiling_gb_per_s, pct_of_ceiling, vs_naive, vs_cublas;
   std::string timer;

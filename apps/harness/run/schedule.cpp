@@ -1,6 +1,9 @@
 #include "harness/run/schedule.h"
 
+#include <malloc.h>
+
 #include <algorithm>
+#include <chrono>
 
 #include "harness/base/errors.h"
 #include "harness/base/interruption.h"
@@ -13,7 +16,7 @@ namespace {
 
 constexpr int64_t kLargestUnaskedReference = 1 << 25;
 constexpr double kMostUnaskedFlops = 4e9;
-constexpr double kHostBytesPerElement = 40;
+constexpr double kHostCopies = 3;
 constexpr double kLeastLoadingSeconds = 60;
 
 struct Step {
@@ -73,7 +76,7 @@ Obstacle obstacle_for(const Case& problem, const Implementation& implementation,
 
 // Returns false after a fault, which may have left the process unusable.
 bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const RunOptions& options, Judge& judge,
-              Result& result) {
+              const std::function<void()>& progress, Result& result) {
   const Implementation& implementation = *step.implementation;
   const auto conclude = [&](Outcome outcome, const std::string& detail) {
     result.outcome = outcome;
@@ -82,11 +85,10 @@ bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const Ru
   try {
     if (obstacle == Obstacle::no_gpu) throw Declined(gpu().absence);
     if (obstacle == Obstacle::too_large) throw Declined("too large for the CPU reference unless --impl names it");
-    if (!implementation.on_gpu)
-      require_memory(static_cast<double>(problem.element_count()) * kHostBytesPerElement, "this case");
+    if (!implementation.on_gpu) require_memory(kHostCopies * problem.footprint_bytes(), "this case");
     Backend& backend = implementation.on_gpu ? *gpu().backend : host_backend();
     result.device = backend.name();
-    run_trial(backend, problem, implementation, step.variant, options.trial, judge, result);
+    Trial{backend, problem, implementation, step.variant, options.trial, judge, progress}.run(result);
   } catch (const Declined& declined) {
     conclude(Outcome::skipped, declined.what());
   } catch (const InputError& error) {
@@ -103,6 +105,16 @@ bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const Ru
 }
 
 void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& options, const Channel& channel) {
+  // The reference allocates and frees the same few megabytes for every part. Fresh pages would cost more than its work.
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  auto last_sign = std::chrono::steady_clock::now();
+  const auto progress = [&] {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_sign < std::chrono::milliseconds(20)) return;
+    last_sign = now;
+    send(channel, {Event::Kind::alive}, {});
+  };
   for (size_t job = start.job; job < jobs.size(); ++job) {
     send(channel, {Event::Kind::loading, job}, {.label = jobs[job].title});
     Case problem;
@@ -115,7 +127,8 @@ void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& o
     }
     for (const std::string& note : problem.notes)
       send(channel, {Event::Kind::note, job}, {.label = problem.label, .detail = note});
-    Judge judge(options.tolerance);
+    problem.allow = problem.allow | options.allow;
+    Judge judge(problem, options.tolerance, progress);
     const std::vector<Step> steps = steps_for(problem, options);
     if (std::ranges::any_of(steps, [](const Step& step) { return step.implementation->on_gpu; })) gpu();
     for (size_t index = job == start.job ? start.step : 0; index < steps.size(); ++index) {
@@ -127,7 +140,7 @@ void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& o
                     .source_hash = step.implementation->source_hash};
       send(channel, {Event::Kind::begun, job, index}, result);
       const Obstacle obstacle = obstacle_for(problem, *step.implementation, options);
-      const bool healthy = run_step(problem, step, obstacle, options, judge, result);
+      const bool healthy = run_step(problem, step, obstacle, options, judge, progress, result);
       send(channel, {healthy ? Event::Kind::finished : Event::Kind::finished_unhealthy, job, index, obstacle}, result);
       if (!healthy) return;
     }

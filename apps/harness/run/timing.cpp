@@ -10,6 +10,7 @@ namespace {
 constexpr double kRotationBytes = 200e6;
 constexpr double kMostSets = 64;
 constexpr double kWarmUpSeconds = 0.005;
+constexpr int kCopyRepetitions = 21;
 constexpr double kDeviationsPerMad = 1.4826;
 
 class Collector final : public benchmark::BenchmarkReporter {
@@ -35,17 +36,14 @@ int rotating_sets(double footprint_bytes) {
   return static_cast<int>(std::min(kMostSets, std::ceil(kRotationBytes / std::max(footprint_bytes, 1.0))));
 }
 
-Timing measure(const Backend& backend, const Replay& replay, int calls, const std::vector<double>& earlier) {
-  double once = earlier.empty() ? replay.seconds() : earlier.back();
-  double warmed = once;
-  for (int round = 0; round < 20 && warmed < kWarmUpSeconds; ++round) warmed += once = replay.seconds();
-  Collector collector;
-  int repetitions = static_cast<int>(std::clamp(kMeasuringSeconds / once, 7.0, 31.0));
-  if (once > kMeasuringSeconds) {
-    for (const double seconds : earlier) collector.seconds.push_back(seconds / calls);
-    repetitions = 3 - static_cast<int>(earlier.size());
-  }
+// A GPU's times scatter little, and making new inputs costs it many times the call.
+int repetitions_for(const Backend& backend, double seconds_each) {
+  if (seconds_each >= kMeasuringSeconds) return 3;
+  return backend.stream() != nullptr ? 7 : static_cast<int>(std::clamp(kMeasuringSeconds / seconds_each, 7.0, 31.0));
+}
 
+Timing measure(const Backend& backend, const Replay& replay, int calls, int repetitions) {
+  Collector collector;
   std::exception_ptr failure;
   const auto body = [&](benchmark::State& state) {
     while (state.KeepRunning()) {
@@ -61,7 +59,7 @@ Timing measure(const Backend& backend, const Replay& replay, int calls, const st
   benchmark::ClearRegisteredBenchmarks();
   if (failure) std::rethrow_exception(failure);
 
-  Timing timing{.seconds = median(collector.seconds), .throttled = backend.throttled()};
+  Timing timing{.seconds = median(collector.seconds), .throttled = backend.throttled(), .timer = replay.timer};
   for (double& seconds : collector.seconds) seconds = std::abs(seconds - timing.seconds);
   if (timing.seconds > 0) timing.noise_pct = 100 * kDeviationsPerMad * median(collector.seconds) / timing.seconds;
   return timing;
@@ -81,7 +79,10 @@ double copy_seconds(GpuBackend& backend, GpuBackend::Copier copier, double bytes
     }
   };
   work();
-  return measure(backend, backend.record(work, true), calls).seconds;
+  const Replay replay = backend.record(work, true);
+  double warmed = 0;
+  for (int round = 0; round < 20 && warmed < kWarmUpSeconds; ++round) warmed += replay.seconds();
+  return measure(backend, replay, calls, kCopyRepetitions).seconds;
 }
 
 double memory_ceiling(GpuBackend& backend) {

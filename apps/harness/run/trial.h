@@ -10,11 +10,21 @@ struct TrialOptions {
   bool timed = false;
   bool once = false;  // A single checked launch, for profilers and sanitizers.
   bool guarded = true;
+  bool sampled = false;
   std::string dump_folder;
 };
 
-// Fills in the result. Throws Declined, InputError, or any other exception for a fault.
-void run_trial(Backend& backend, const Case& problem, const Implementation& implementation, const std::string& variant,
-               const TrialOptions& options, Judge& judge, Result& result);
+struct Trial {
+  Backend& backend;
+  const Case& problem;
+  const Implementation& implementation;
+  std::string variant;
+  const TrialOptions& options;
+  Judge& judge;
+  std::function<void()> progress = [] {};  // Shows that the trial has not hung.
+
+  // Fills in the result. Throws Declined, InputError, or any other exception for a fault.
+  void run(Result& result) const;
+};
 
 }  // namespace warpgauge::harness

@@ -40,8 +40,16 @@ WARPGAUGE_ANYWHERE float normal_at(const Fill& fill, uint64_t key, int64_t posit
   return standard_normal(scramble(~key + position % fill.period)) + 0.02F * fresh;
 }
 
-WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t seed, int64_t position, int64_t line_length) {
-  const uint64_t key = scramble(scramble(seed) ^ fill.stream);
+WARPGAUGE_ANYWHERE uint64_t key_of(const Fill& fill, uint64_t seed) { return scramble(scramble(seed) ^ fill.stream); }
+
+// One element's share of the `line_squares` that unit lines need.
+WARPGAUGE_ANYWHERE float square_at(const Fill& fill, uint64_t key, int64_t position) {
+  const float value = normal_at(fill, key, position);
+  return value * value;
+}
+
+WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t key, int64_t position, int64_t line_length,
+                                    float line_squares = 0) {
   const uint64_t bits = scramble(scramble(key) + position);
   if (fill.rare_share > 0 && unit_interval(bits >> 32) < fill.rare_share) return fill.rare_value;
   const float span = fill.high - fill.low;
@@ -57,19 +65,13 @@ WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t seed, int64_t pos
       return rintf(uniform);
     case Fill::Kind::probabilities:
       return expf(normal_at(fill, key, position) - 0.5F) / static_cast<float>(line_length);
+    case Fill::Kind::unit_lines:
+      return uniform * normal_at(fill, key, position) / sqrtf(line_squares + 1e-30F);
     default:
       break;
   }
   const int64_t column = position % line_length;
   const int64_t line_start = position - column;
-  if (fill.kind == Fill::Kind::unit_lines) {
-    float squares = 0;
-    for (int64_t other = 0; other < line_length; ++other) {
-      const float value = normal_at(fill, key, line_start + other);
-      squares += value * value;
-    }
-    return uniform * normal_at(fill, key, position) / sqrtf(squares + 1e-30F);
-  }
   const auto limit = static_cast<int64_t>(fill.high);
   const auto turn = static_cast<int64_t>(scramble(key + line_start) >> 33);
   if (fill.kind == Fill::Kind::mask) return (column + turn) % line_length < limit ? 1.0F : 0.0F;

@@ -10,6 +10,31 @@
 
 namespace warpgauge::harness {
 
+namespace {
+
+// Makes the common types constants, so that loops over elements have no switch in them.
+template <class Body>
+void with_element(Element type, Body body) {
+  if (type == Element::bf16) return body(std::integral_constant<Element, Element::bf16>());
+  if (type == Element::fp32) return body(std::integral_constant<Element, Element::fp32>());
+  body(type);
+}
+
+template <class Visit>
+void for_each_element(const View& view, Visit visit) {
+  const int64_t count = view.count();
+  const int64_t run = view.dense ? count : view.shape[view.rank - 1];
+  const int64_t step = (view.dense ? 1 : view.strides[view.rank - 1]) * size_of(view.type);
+  with_element(view.type, [&](auto type) {
+    for (int64_t first = 0; first < count; first += run) {
+      char* start = view.at(first);
+      for (int64_t at = 0; at < run; ++at) visit(start + at * step, first + at, type);
+    }
+  });
+}
+
+}  // namespace
+
 Tensor::Tensor(Shape extents) : shape(std::move(extents)), values(count_of(shape)) {}
 
 int64_t count_of(const Shape& shape) {
@@ -50,20 +75,36 @@ std::optional<Element> parse_floating_type(std::string name) {
   return std::nullopt;
 }
 
-double round_to(Element type, double value) {
-  if (type == Element::bf16) return decode_bf16(encode_bf16(static_cast<float>(value)));
-  if (type == Element::fp16) return decode_fp16(encode_fp16(static_cast<float>(value)));
-  return type == Element::fp32 ? static_cast<float>(value) : value;
-}
-
 Tensor rounded_to(Element type, Tensor tensor) {
-  for (double& value : tensor.values) value = round_to(type, value);
+  with_element(type, [&](auto constant) {
+    for (double& value : tensor.values) value = round_to(constant, value);
+  });
   return tensor;
 }
 
-bool fits(Element type, const Tensor& tensor) {
-  return std::ranges::all_of(tensor.values,
-                             [&](double value) { return std::isnan(value) || round_to(type, value) == value; });
+Shape shape_of(const View& view) { return {view.shape, view.shape + view.rank}; }
+
+View window(View whole, const Shape& origin, const Shape& extents) {
+  bool has_outer_steps = false;
+  for (int axis = 0; axis < whole.rank; ++axis) {
+    whole.data += origin[axis] * whole.strides[axis] * size_of(whole.type);
+    whole.dense = whole.dense && (!has_outer_steps || whole.shape[axis] == extents[axis]);
+    whole.shape[axis] = extents[axis];
+    has_outer_steps = has_outer_steps || extents[axis] > 1;
+  }
+  return whole;
+}
+
+Tensor read_view(const View& view) {
+  Tensor tensor(shape_of(view));
+  for_each_element(
+      view, [&](const char* at, int64_t position, auto type) { tensor.values[position] = load_element(at, type); });
+  return tensor;
+}
+
+void write_view(const View& view, const Tensor& tensor) {
+  for_each_element(view,
+                   [&](char* at, int64_t position, auto type) { store_element(at, type, tensor.values[position]); });
 }
 
 }  // namespace warpgauge::harness

@@ -23,6 +23,7 @@ struct Tensor {
 };
 
 using Tensors = std::map<std::string, Tensor>;
+using Views = std::map<std::string, View>;
 
 // Refuses shapes whose size in bytes could overflow.
 int64_t count_of(const Shape& shape);
@@ -33,8 +34,19 @@ std::string name_of(Element type);
 // Takes the usual spellings of the three floating types, such as "torch.bfloat16" and "half".
 std::optional<Element> parse_floating_type(std::string name);
 
-double round_to(Element type, double value);
+inline double round_to(Element type, double value) {
+  if (type == Element::bf16) return decode_bf16(encode_bf16(static_cast<float>(value)));
+  if (type == Element::fp16) return decode_fp16(encode_fp16(static_cast<float>(value)));
+  return type == Element::fp32 ? static_cast<float>(value) : value;
+}
+
 Tensor rounded_to(Element type, Tensor tensor);
-bool fits(Element type, const Tensor& tensor);
+
+Shape shape_of(const View& view);
+// The block of these extents that starts at `origin`.
+View window(View whole, const Shape& origin, const Shape& extents);
+// These two are for host memory.
+Tensor read_view(const View& view);
+void write_view(const View& view, const Tensor& tensor);
 
 }  // namespace warpgauge::harness

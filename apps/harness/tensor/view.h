@@ -162,4 +162,17 @@ struct View {
   }
 };
 
+// Makes other values of the same signs and ranges out of a tensor's own.
+struct Variation {
+  double factor = 1;
+  int64_t shift = 0;  // Positions by which the elements rotate.
+};
+
+WARPGAUGE_ANYWHERE void convert_element(const View& from, const View& to, int64_t position, int64_t count,
+                                        Variation variation) {
+  const int64_t source = position + variation.shift;
+  store_element(to.at(position), to.type,
+                variation.factor * load_element(from.at(source < count ? source : source - count), from.type));
+}
+
 }  // namespace warpgauge::harness

@@ -51,8 +51,7 @@ void describe(Case& problem, bool gated, bool backward) {
                    {"V", problem.axis("value_dim", problem.axis("head_dim"))},
                    {"sequences", problem.axis("sequences", problem.axis("batch"))}};
   if (problem.axis("reverse") != 0) problem.parameters["reverse"] = 1;
-  if (problem.axes.contains("scale_pct"))
-    problem.parameters["scale"] = static_cast<double>(problem.axis("scale_pct")) / 100;
+  if (problem.has_axis("scale_pct")) problem.parameters["scale"] = static_cast<double>(problem.axis("scale_pct")) / 100;
   const int64_t period = problem.axis("values") == kRepeatedKeys ? problem.size("H") * problem.size("K") : 0;
   const auto unit_keys = [&](float low, float high) {
     return Fill{.kind = Fill::Kind::unit_lines, .low = low, .high = high, .period = period, .stream = 1};
@@ -67,10 +66,10 @@ void describe(Case& problem, bool gated, bool backward) {
   if (backward) problem.generate("do");
   if (problem.axis("stateless") == 0) problem.generate("initial_state");
   if (problem.axis("stateless") == 0 && backward) problem.generate("dfinal_state");
-  if (problem.axes.contains("sequences")) {
+  if (problem.has_axis("sequences")) {
     problem.sizes["sequences+1"] = problem.size("sequences") + 1;
     problem.generate("cu_seqlens");
-    problem.given["cu_seqlens"] = uneven_bounds(problem.size("sequences"), problem.size("T"));
+    problem.given["cu_seqlens"] = {Element::int64, uneven_bounds(problem.size("sequences"), problem.size("T"))};
   }
 }
 
@@ -78,8 +77,8 @@ void check(Case& problem) {
   require_range("the head size K", static_cast<double>(problem.size("K")), 1, kLargestHead);
   require_range("the head size V", static_cast<double>(problem.size("V")), 1, kLargestHead);
   require_range("the number of tokens", static_cast<double>(problem.size("B") * problem.size("T")), 0, kMostTokens);
-  if (problem.axes.contains("pieces") &&
-      (problem.size("B") != 1 || problem.axis("pieces") < 1 || problem.axes.contains("sequences") ||
+  if (!is_backward(problem) && problem.has_axis("pieces") &&
+      (problem.size("B") != 1 || problem.axis("pieces") < 1 || problem.has_axis("sequences") ||
        problem.axis("stateless") != 0 || problem.axis("reverse") != 0)) {
     refuse("pieces must be 1 or more, and needs one sequence that runs forwards with a state");
   }
@@ -103,10 +102,10 @@ void check(Case& problem) {
 void arrange(Case& problem) {
   if (problem.axis("stateless") != 0)
     problem.outputs.pop_back();
-  else if (problem.axis("in_place") != 0)
+  else if (!is_backward(problem) && problem.axis("in_place") != 0)
     problem.output("final_state").overwrites = "initial_state";
   if (problem.given.contains("cu_seqlens")) return;
-  // Unpacked states are sampled along with their sequences.
+  // Unpacked states are cut into parts along with their sequences.
   for (auto* specs : {&problem.inputs, &problem.outputs}) {
     for (TensorSpec& spec : *specs) std::ranges::replace(spec.axes, std::string("sequences"), std::string("B"));
   }

@@ -9,13 +9,13 @@ namespace {
 
 // Cuts one head of one sequence out of the case's tensors, and puts results back.
 struct HeadSlice {
-  const Case& problem;
+  const Part& problem;
   Expectations& expected;
   int64_t state_index;
   std::vector<int64_t> rows;  // Of (B * T * H, width) tensors, in the order of the recurrence.
 
   Matrix tokens(const std::string& name) const {
-    const Tensor& tensor = problem.given.at(name);
+    const Tensor& tensor = problem.values.at(name);
     const int64_t width = tensor.shape.back();
     return Eigen::Map<const Matrix>(tensor.values.data(), tensor.count() / width, width)(rows, Eigen::all);
   }
@@ -23,8 +23,8 @@ struct HeadSlice {
   Matrix state(const std::string& name) const {
     const int64_t keys = problem.size("K");
     const int64_t values = problem.size("V");
-    if (!problem.given.contains(name)) return Matrix::Zero(keys, values);
-    return Eigen::Map<const Matrix>(problem.given.at(name).values.data() + state_index * keys * values, keys, values);
+    if (problem.find_input(name) == nullptr) return Matrix::Zero(keys, values);
+    return Eigen::Map<const Matrix>(problem.values.at(name).values.data() + state_index * keys * values, keys, values);
   }
 
   void set_tokens(const std::string& name, const Matrix& result) const {
@@ -39,7 +39,7 @@ struct HeadSlice {
 };
 
 void run_head(const HeadSlice& slice) {
-  const bool gated = slice.problem.given.contains("kk");
+  const bool gated = is_gated(slice.problem);
   const Matrix first = slice.tokens(gated ? "kk" : "a");
   const Matrix second = slice.tokens(gated ? "a" : "b");
   const reference::Rwkv7Head in{slice.tokens("r"),
@@ -49,7 +49,7 @@ void run_head(const HeadSlice& slice) {
                                 gated ? Matrix(-first) : first,
                                 gated ? Matrix(first.cwiseProduct(second)) : second,
                                 slice.state("initial_state")};
-  if (!slice.problem.given.contains("do")) {
+  if (!is_backward(slice.problem)) {
     const reference::Rwkv7Result out = reference::rwkv7(in, rwkv7_scale(slice.problem));
     slice.set_tokens("o", out.o);
     slice.set_state("final_state", out.state);
@@ -69,22 +69,24 @@ void run_head(const HeadSlice& slice) {
 }  // namespace
 
 std::vector<int64_t> sequence_bounds(const Case& problem) {
-  if (problem.given.contains("cu_seqlens"))
-    return {problem.given.at("cu_seqlens").values.begin(), problem.given.at("cu_seqlens").values.end()};
+  if (problem.given.contains("cu_seqlens")) {
+    const Tensor bounds = read_view(problem.given.at("cu_seqlens").view);
+    return {bounds.values.begin(), bounds.values.end()};
+  }
   std::vector<int64_t> bounds;
   for (int64_t sequence = 0; sequence <= problem.size("B"); ++sequence) bounds.push_back(sequence * problem.size("T"));
   return bounds;
 }
 
 double rwkv7_scale(const Case& problem) {
-  return problem.parameter(
-      "scale", problem.find_input("kk") != nullptr ? 1 : 1 / std::sqrt(static_cast<double>(problem.size("K"))));
+  return problem.parameter("scale", is_gated(problem) ? 1 : 1 / std::sqrt(static_cast<double>(problem.size("K"))));
 }
 
-Expectations rwkv7_reference(const Case& problem, const Tensor* /*decisive*/) {
+Expectations rwkv7_reference(const Part& problem, const Tensors& /*observed*/) {
   Expectations expected;
   for (const TensorSpec& spec : problem.outputs) {
     expected[spec.name] = {.want = Tensor(spec.shape),
+                           .slice_axes = {0, spec.name.ends_with("_state") ? 1 : 2},
                            .scale_is_rms = true,
                            .least_tolerance = 0x1p-24 * static_cast<double>(problem.size("T"))};
   }

@@ -5,9 +5,12 @@
 
 namespace warpgauge::operators {
 
+inline bool is_gated(const Case& problem) { return Operator::declares(problem.op->inputs, "kk"); }
+inline bool is_backward(const Case& problem) { return Operator::declares(problem.op->inputs, "do"); }
+
 // Where each sequence starts among all tokens, and where the last one ends.
 std::vector<int64_t> sequence_bounds(const Case& problem);
 double rwkv7_scale(const Case& problem);
-Expectations rwkv7_reference(const Case& problem, const Tensor* decisive);
+Expectations rwkv7_reference(const Part& problem, const Tensors& observed);
 
 }  // namespace warpgauge::operators

@@ -21,9 +21,9 @@ Rwkv7Inputs inputs_of(const Call& call, Rwkv7Algorithm algorithm = Rwkv7Algorith
           call.in("w"),
           call.in("k"),
           call.in("v"),
-          call.in("kk"),
+          is_gated(problem) ? call.in("kk") : nullptr,
           call.in("a"),
-          call.in("b"),
+          is_gated(problem) ? nullptr : call.in("b"),
           call.in<float>("initial_state"),
           call.in<int64_t>("cu_seqlens"),
           static_cast<float>(rwkv7_scale(problem)),
@@ -43,9 +43,9 @@ Rwkv7Backward backward_arguments(const Call& call) {
           call.out("dw"),
           call.out("dk"),
           call.out("dv"),
-          call.out("dkk"),
+          is_gated(*call.problem) ? call.out("dkk") : nullptr,
           call.out("da"),
-          call.out("db"),
+          is_gated(*call.problem) ? nullptr : call.out("db"),
           call.out<float>("dinitial_state")};
 }
 

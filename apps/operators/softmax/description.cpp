@@ -71,9 +71,9 @@ Operator forward() {
     problem.sizes = {{"rows", problem.axis("rows")}, {"cols", problem.axis("cols")}};
     problem.generate("x", kLogits.at(problem.axis("values")));
   };
-  op.reference = [](const Case& problem, const Tensor*) -> Expectations {
-    const Tensor& x = problem.given.at("x");
-    return {{"y", {.want = to_tensor(reference::softmax(to_matrix(x)), x.shape), .norm_per_row = true}}};
+  op.reference = [](const Part& problem, const Tensors&) -> Expectations {
+    const Tensor& x = problem.values.at("x");
+    return {{"y", {.want = to_tensor(reference::softmax(to_matrix(x)), x.shape), .slice_axes = {0}}}};
   };
   for (const int64_t rows : {1, 32}) op.standard_cases.push_back({{{"rows", rows}, {"cols", 151936}}, Element::fp32});
   return op;
@@ -90,9 +90,9 @@ Operator backward() {
     problem.generate("y", {Fill::Kind::probabilities});
     problem.generate("dy");
   };
-  op.reference = [](const Case& problem, const Tensor*) -> Expectations {
-    const Matrix dy = to_matrix(problem.given.at("dy"));
-    return {{"dx", softmax_gradient(to_matrix(problem.given.at("y")), dy)}};
+  op.reference = [](const Part& problem, const Tensors&) -> Expectations {
+    const Matrix dy = to_matrix(problem.values.at("dy"));
+    return {{"dx", softmax_gradient(to_matrix(problem.values.at("y")), dy)}};
   };
   return op;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "operators/operators.h"
-#include "operators/support.h"
+#include "operators/selection.h"
 #include "reference/softmax.h"
 
 namespace warpgauge::operators {
@@ -18,7 +18,14 @@ const std::vector<std::string> kRouter{"B", "T", "N"};
 
 enum Values { kNormal, kTies, kSomeNan };
 
-Matrix by_token(const Case& problem, const std::string& name) { return to_matrix(problem.given.at(name), 2); }
+Matrix by_token(const Part& problem, const std::string& name) { return to_matrix(problem.values.at(name), 2); }
+
+double token_count(const Case& problem) { return static_cast<double>(problem.size("B") * problem.size("T")); }
+
+// Of one token and partition.
+double row_bytes(const Case& problem, const std::string& width) {
+  return static_cast<double>(problem.size("H") * problem.size(width) * size_of(problem.dtype));
+}
 
 void describe_sizes(Case& problem) {
   problem.sizes = {{"B", problem.axis("batch")},
@@ -101,18 +108,27 @@ Operator shared_description(const std::string& name, const std::string& summary)
 
 void check_partitions(Case& problem) {
   require_range("the number of partitions N", static_cast<double>(problem.size("N")), 1, kMostPartitions);
-  const bool forward = problem.find_input("e") != nullptr;
+  const bool forward = Operator::declares(problem.op->inputs, "e");
   problem.derive(
       "N*H", problem.size("N") * problem.size("H"),
       fmt::format("{} has N = {} and q has H = {}", forward ? "e" : "e_out", problem.size("N"), problem.size("H")));
 }
 
-Expectations forward_reference(const Case& problem, const Tensor* observed) {
+Matrix expected_mask(const Part& problem, const Matrix& p, const std::string& count, const Tensors& observed,
+                     const std::string& mask) {
+  const Index selected = std::min(static_cast<Index>(problem.parameter(count, 0)), p.cols());
+  if (!observed.contains(mask)) return reference::top_mask(p, selected);
+  const Indices columns = admitted_selection(p, reference::top_columns(p, selected),
+                                             marked_columns(to_matrix(observed.at(mask), 2), selected), problem.allow);
+  return reference::scatter(Matrix::Ones(p.rows(), selected), columns, p.cols());
+}
+
+Expectations forward_reference(const Part& problem, const Tensors& observed) {
   const Element router = problem.find_input("e")->type;
   const Tensor e_out = to_tensor(reference::softmax(by_token(problem, "e")), output_shape(problem, "e_out"));
-  const Matrix p = to_matrix(rounded_to(router, observed != nullptr ? *observed : e_out), 2);
-  const Matrix writers = reference::top_mask(p, static_cast<int64_t>(problem.parameters.at("num_writer")));
-  const Matrix readers = reference::top_mask(p, static_cast<int64_t>(problem.parameters.at("num_reader")));
+  const Matrix p = to_matrix(rounded_to(router, observed.contains("e_out") ? observed.at("e_out") : e_out), 2);
+  const Matrix writers = expected_mask(problem, p, "num_writer", observed, "mask_w");
+  const Matrix readers = expected_mask(problem, p, "num_reader", observed, "mask_r");
   Expectations expected{{"e_out", {.want = e_out, .precision = router}}};
   const auto expect = [&](const std::string& name, const Matrix& want) {
     expected[name].want = to_tensor(want, output_shape(problem, name));
@@ -138,7 +154,15 @@ Operator forward() {
                 {"mask_w", kRouter, Element::int32},
                 {"mask_r", kRouter, Element::int32}};
   op.parameters = {{"num_writer", Parameter::Kind::integer, true}, {"num_reader", Parameter::Kind::integer, true}};
-  op.decisive_output = "e_out";
+  op.choices = {.ties = true};
+  op.deciding_outputs = [](const Case& problem) {
+    return problem.allow.ties ? Names{"e_out", "mask_w", "mask_r"} : Names{"e_out"};
+  };
+  op.bytes = [](const Case& problem) {
+    const auto idle = [&](const char* count) { return problem.parameter(count, 0) == 0 ? token_count(problem) : 0; };
+    return every_tensor_once(problem) - idle("num_reader") * row_bytes(problem, "K") -
+           idle("num_writer") * (2 * row_bytes(problem, "K") + row_bytes(problem, "V"));
+  };
   op.describe = [](Case& problem) {
     describe_sizes(problem);
     problem.parameters = {{"num_writer", problem.axis("writers")}, {"num_reader", problem.axis("readers")}};
@@ -154,7 +178,7 @@ Operator forward() {
   return op;
 }
 
-Expectations backward_reference(const Case& problem, const Tensor* /*decisive*/) {
+Expectations backward_reference(const Part& problem, const Tensors& /*observed*/) {
   const auto input = [&](const std::string& name) { return by_token(problem, name); };
   const Matrix p = input("e_out");
   const Matrix writers = input("mask_w");
@@ -174,18 +198,34 @@ Expectations backward_reference(const Case& problem, const Tensor* /*decisive*/)
   return expected;
 }
 
-// Only the selected partitions of the incoming gradients count.
+struct Unselected {
+  double partitions = 0;
+  double tokens = 0;  // That select none.
+};
+
+Unselected unselected(const Case& problem, const std::string& mask, const std::string& axis) {
+  const int64_t partitions = problem.size("N");
+  if (!problem.given.contains(mask)) {
+    return {token_count(problem) * static_cast<double>(std::max<int64_t>(partitions - problem.axis(axis), 0)),
+            problem.axis(axis) == 0 ? token_count(problem) : 0};
+  }
+  const Packed& marks = problem.given.at(mask);
+  Unselected total;
+  for (int64_t first = 0; first < marks.count(); first += partitions) {
+    double selected = 0;
+    for (int64_t at = first; at < first + partitions; ++at) selected += marks[at];
+    total.partitions += static_cast<double>(partitions) - selected;
+    total.tokens += selected == 0 ? 1 : 0;
+  }
+  return total;
+}
+
+// Only the selected partitions of the incoming gradients count, and q and k only beside them.
 double backward_bytes(const Case& problem) {
-  const auto unselected = [&](const std::string& mask, const std::string& axis) {
-    if (problem.given.contains(mask)) return static_cast<double>(std::ranges::count(problem.given.at(mask).values, 0));
-    return static_cast<double>(problem.size("B") * problem.size("T") *
-                               std::max<int64_t>(problem.size("N") - problem.axis(axis), 0));
-  };
-  const auto row_bytes = [&](const std::string& width) {
-    return static_cast<double>(problem.size("H") * problem.size(width) * size_of(problem.dtype));
-  };
-  return every_tensor_once(problem) - unselected("mask_r", "readers") * row_bytes("K") -
-         unselected("mask_w", "writers") * (2 * row_bytes("K") + row_bytes("V"));
+  const Unselected unread = unselected(problem, "mask_r", "readers"),
+                   unwritten = unselected(problem, "mask_w", "writers");
+  return every_tensor_once(problem) - unwritten.partitions * row_bytes(problem, "V") -
+         (unread.partitions + unread.tokens + 2 * unwritten.partitions + unwritten.tokens) * row_bytes(problem, "K");
 }
 
 void check_backward(Case& problem) {
@@ -196,8 +236,9 @@ void check_backward(Case& problem) {
   }
   for (const char* mask : {"mask_w", "mask_r"}) {
     if (!problem.given.contains(mask)) continue;
-    for (const double value : problem.given.at(mask).values)
-      require_range(std::string("an element of ") + mask, value, 0, 1);
+    const Packed& marks = problem.given.at(mask);
+    const std::string name = std::string("an element of ") + mask;
+    for (int64_t at = 0; at < marks.count(); ++at) require_range(name, marks[at], 0, 1);
   }
 }
 

@@ -1,15 +1,10 @@
-#include "reference/topk.h"
-
 #include <algorithm>
 
 #include "operators/operators.h"
-#include "operators/support.h"
-#include "reference/softmax.h"
+#include "operators/topk/references.h"
 
 namespace warpgauge::operators {
 namespace {
-
-using reference::Indices;
 
 constexpr int64_t kMostCols = 32767;
 const std::vector<std::string> kDense{"rows", "cols"};
@@ -26,27 +21,12 @@ const std::vector<Fill> kLogits{
     {.rare_share = 0.05F, .rare_value = -kNan},
 };
 
-int64_t valid_rows(const Case& problem) {
-  return static_cast<int64_t>(problem.parameter("n_rows", static_cast<double>(problem.size("rows"))));
-}
-
-// Pads a matrix of the valid rows to the case's rows.
-Tensor with_padding(const Case& problem, const Matrix& valid, double filler = 0) {
-  Tensor tensor = to_tensor(valid, {problem.size("rows"), valid.cols()});
-  tensor.values.resize(count_of(tensor.shape), filler);
-  return tensor;
-}
-
-Matrix valid_part(const Case& problem, const std::string& name) {
-  return to_matrix(problem.given.at(name)).topRows(valid_rows(problem));
-}
-
 void check_indices(const Case& problem, int64_t rows_in_use, bool for_routing) {
   if (!problem.given.contains("y_indx")) return;
   const int64_t k = problem.size("k");
-  const std::vector<double>& indices = problem.given.at("y_indx").values;
+  const Packed& indices = problem.given.at("y_indx");
   std::vector<int64_t> last_row_of(problem.size("cols"), -1);
-  for (int64_t at = 0; at < std::ssize(indices); ++at) {
+  for (int64_t at = 0; at < indices.count(); ++at) {
     const auto col = static_cast<int64_t>(indices[at]);
     if (col == -1 && (for_routing || at / k >= rows_in_use)) continue;
     if (col < 0 || col >= problem.size("cols"))
@@ -72,16 +52,28 @@ void check(Case& problem) {
   check_indices(problem, valid_rows(problem), false);
 }
 
-void describe_sizes(Case& problem) {
+void describe_sizes(Case& problem, int64_t ranks = 1) {
   check_k(static_cast<double>(problem.axis("k")), problem.axis("cols"));
-  require_range("ranks", static_cast<double>(problem.axis("ranks", 1)), 1, 8);
-  problem.sizes = {{"rows", problem.axis("rows") * problem.axis("ranks", 1)},
-                   {"cols", problem.axis("cols")},
-                   {"k", problem.axis("k")}};
+  problem.sizes = {{"rows", problem.axis("rows") * ranks}, {"cols", problem.axis("cols")}, {"k", problem.axis("k")}};
+}
+
+void describe_rows(Case& problem, int64_t ranks = 1) {
+  require_range("ranks", static_cast<double>(ranks), 1, 8);
+  describe_sizes(problem, ranks);
   for (const char* name : {"apply_softmax", "n_rows"}) {
-    if (problem.axes.contains(name)) problem.parameters[name] = static_cast<double>(problem.axis(name));
+    if (problem.has_axis(name)) problem.parameters[name] = static_cast<double>(problem.axis(name));
   }
   require_range("apply_softmax", problem.parameter("apply_softmax", 1), 0, 1);
+}
+
+// No input of a padding row is needed, and of x only `x_columns` in each other row.
+double bytes_reading(const Case& problem, int64_t x_columns) {
+  double bytes = every_tensor_once(problem);
+  for (const TensorSpec& spec : problem.inputs) {
+    const int64_t read = valid_rows(problem) * (spec.name == "x" ? x_columns : spec.shape[1]);
+    bytes -= static_cast<double>((count_of(spec.shape) - read) * size_of(spec.type));
+  }
+  return bytes;
 }
 
 Fill indices_of(const Case& problem, bool ascending) {
@@ -146,19 +138,6 @@ Operator row_wise_description(const std::string& name, const std::string& summar
   return op;
 }
 
-Expectations forward_reference(const Case& problem, const Tensor* /*decisive*/) {
-  const Matrix x = valid_part(problem, "x");
-  const Indices columns = problem.given.contains("y_indx") ? valid_part(problem, "y_indx").cast<reference::Index>()
-                                                           : reference::top_columns(x, problem.size("k"));
-  const Matrix values = reference::gather(x, columns);
-  return {
-      {"y_vals",
-       {.want = with_padding(problem, problem.parameter("apply_softmax", 1) != 0 ? reference::softmax(values) : values),
-        .stored_rows = x.rows()}},
-      {"y_indx", {.want = with_padding(problem, columns.cast<double>(), -1)}},
-      {"bitmatrix", {.want = with_padding(problem, reference::bitmatrix(columns, x.cols())), .stored_rows = x.rows()}}};
-}
-
 Operator forward() {
   Operator op = row_wise_description("topk_fwd", "the k largest of each row, their softmax and a bitmatrix");
   op.inputs = {{"x", kDense}, {"y_indx", kSelected, Element::int16, true}};
@@ -171,7 +150,7 @@ Operator forward() {
                   {"transport", "how ranks on separate GPUs exchange rows", {}, {"mapped", "nccl"}},
                   {"values", "the kind of input", {}, {"normal", "ties", "bits_apart", "masked", "some_nan"}}});
   op.describe = [](Case& problem) {
-    describe_sizes(problem);
+    describe_rows(problem, problem.axis("ranks", 1));
     problem.parameters["k"] = static_cast<double>(problem.axis("k"));
     problem.generate("x", kLogits.at(problem.axis("values"))).padding = problem.axis("in_padding");
     if (problem.axis("given_indices") != 0) problem.generate("y_indx", indices_of(problem, false));
@@ -181,7 +160,15 @@ Operator forward() {
     problem.output("bitmatrix").padding = -problem.size("rows") & 31;
     for (TensorSpec& output : problem.outputs) output.copies = static_cast<int>(problem.axis("ranks", 1));
   };
-  op.reference = forward_reference;
+  op.choices = {.ties = true, .order = true};
+  op.deciding_outputs = [](const Case& problem) {
+    const bool may_choose = (problem.allow.ties || problem.allow.order) && problem.find_input("y_indx") == nullptr;
+    return may_choose ? Names{"y_vals", "y_indx", "bitmatrix"} : Names{};
+  };
+  op.reference = topk_forward_reference;
+  op.bytes = [](const Case& problem) {
+    return bytes_reading(problem, problem.size(problem.find_input("y_indx") == nullptr ? "cols" : "k"));
+  };
   op.sweep = [](Random& random) {
     return sweep(random, [&](Point& point) {
       vary_rows(random, point);
@@ -195,36 +182,19 @@ Operator forward() {
   return op;
 }
 
-Expectations backward_reference(const Case& problem, const Tensor* /*decisive*/) {
-  const Indices columns = valid_part(problem, "y_indx").cast<reference::Index>();
-  const Matrix dy = valid_part(problem, "dy_vals");
-  const auto dense = [&](const std::vector<double>& values) {
-    return with_padding(problem,
-                        reference::scatter(to_matrix({{dy.rows(), dy.cols()}, values}), columns, problem.size("cols")));
-  };
-  if (problem.parameter("apply_softmax", 1) == 0) return {{"dx", {.want = dense(to_tensor(dy, {}).values)}}};
-  const Expectation selected =
-      softmax_gradient(reference::softmax(reference::gather(valid_part(problem, "x"), columns)), dy);
-  return {{"dx",
-           {.want = dense(selected.want.values),
-            .scale = dense(selected.scale).values,
-            .slack = dense(selected.slack).values}}};
-}
-
 Operator backward() {
   Operator op = row_wise_description("topk_bwd", "the gradient of top-k's values");
   op.inputs = {{"x", kDense}, {"y_indx", kSelected, Element::int16}, {"dy_vals", kSelected}};
   op.outputs = {{"dx", kDense}};
   op.describe = [](Case& problem) {
-    describe_sizes(problem);
+    describe_rows(problem);
     problem.generate("x").padding = problem.axis("in_padding");
     problem.generate("y_indx", indices_of(problem, true));
     problem.generate("dy_vals");
   };
-  op.reference = backward_reference;
+  op.reference = topk_backward_reference;
   op.bytes = [](const Case& problem) {
-    const int64_t unread = problem.size("cols") - (problem.parameter("apply_softmax", 1) != 0 ? problem.size("k") : 0);
-    return every_tensor_once(problem) - static_cast<double>(problem.size("rows") * unread * size_of(problem.dtype));
+    return bytes_reading(problem, problem.parameter("apply_softmax", 1) != 0 ? problem.size("k") : 0);
   };
   op.sweep = [](Random& random) { return sweep(random, [&](Point& point) { vary_rows(random, point); }); };
   return op;
@@ -252,20 +222,15 @@ Operator routing() {
     require_range("rows times k", static_cast<double>(problem.size("entries")), 0, INT32_MAX);
     check_indices(problem, problem.size("rows"), true);
   };
-  op.reference = [](const Case& problem, const Tensor*) -> Expectations {
-    const reference::Routing tables =
-        reference::routing(to_matrix(problem.given.at("y_indx")).cast<reference::Index>(), problem.size("cols"));
-    const auto exactly = [](const auto& table) {
-      return Expectation{.want = {{std::ssize(table)}, {table.begin(), table.end()}}};
-    };
-    return {{"col_sum", exactly(tables.col_sum)},
-            {"col_sorted_indx", exactly(tables.col_sorted)},
-            {"row_sorted_indx", exactly(tables.row_sorted)}};
+  op.choices = {.order = true};
+  op.deciding_outputs = [](const Case& problem) {
+    return problem.allow.order ? Names{"col_sorted_indx", "row_sorted_indx"} : Names{};
   };
+  op.reference = topk_routing_reference;
   op.sweep = [](Random& random) {
     return sweep(random, [&](Point& point) { random.sometimes(point, 3, "unused_pct", random.pick({10, 100})); });
   };
-  // The sort cannot be checked in slices, so its cases stay small enough to check whole.
+  // The sort cannot be checked in parts, so its cases stay small.
   for (Point& point : op.standard_cases) point.axes["rows"] = std::min<int64_t>(point.axes["rows"], 65536);
   op.standard_cases.push_back({{{"rows", 262144}, {"cols", 256}, {"k", 8}}});
   return op;

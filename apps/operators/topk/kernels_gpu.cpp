@@ -1,13 +1,11 @@
 #include "operators/operators.h"
 #include "operators/topk/ranks_gpu.h"
+#include "operators/topk/references.h"
 
 namespace warpgauge::operators {
 namespace {
 
 bool applies_softmax(const Call& call) { return call.problem->parameter("apply_softmax", 1) != 0; }
-ValidRows valid_rows(const Case& problem) {
-  return {static_cast<int64_t>(problem.parameter("n_rows", static_cast<double>(problem.size("rows"))))};
-}
 
 TopkForward forward_arguments(const Call& call) {
   return {dtype_of(call.problem->dtype),
@@ -19,15 +17,15 @@ TopkForward forward_arguments(const Call& call) {
           {call.out("y_vals"), call.out<int16_t>("y_indx"), call.out<uint32_t>("bitmatrix")},
           row_stride(call, "x"),
           call.in<int16_t>("y_indx"),
-          valid_rows(*call.problem),
+          {valid_rows(*call.problem)},
           call.variant};
 }
 
 TopkBackward backward_arguments(const Call& call) {
-  return {dtype_of(call.problem->dtype), call.problem->size("rows"), int_size(*call.problem, "cols"),
-          int_size(*call.problem, "k"),  applies_softmax(call),      call.in("x"),
-          call.in<int16_t>("y_indx"),    call.in("dy_vals"),         call.out("dx"),
-          row_stride(call, "x"),         valid_rows(*call.problem),  call.variant};
+  return {dtype_of(call.problem->dtype), call.problem->size("rows"),  int_size(*call.problem, "cols"),
+          int_size(*call.problem, "k"),  applies_softmax(call),       call.in("x"),
+          call.in<int16_t>("y_indx"),    call.in("dy_vals"),          call.out("dx"),
+          row_stride(call, "x"),         {valid_rows(*call.problem)}, call.variant};
 }
 
 TopkRouting routing_arguments(const Call& call) {
@@ -39,7 +37,7 @@ template <class Arguments, class Function>
 Runner row_wise_runner(const Case& problem, Arguments arguments, Function tuned) {
   std::shared_ptr<char> n_rows;
   if (problem.axis("n_rows_on_device") != 0) {
-    const auto count = static_cast<int32_t>(valid_rows(problem).on_host);
+    const auto count = static_cast<int32_t>(valid_rows(problem));
     n_rows = make_device_memory(sizeof count);
     check(cudaMemcpy(n_rows.get(), &count, sizeof count, cudaMemcpyHostToDevice));
     check(cudaDeviceSynchronize());
@@ -63,7 +61,8 @@ void bind_baselines(Operator& op, Arguments arguments, bool cub_is_capturable) {
         cub_is_capturable};
   };
   cub.declines = bind_naive(op, arguments).declines = [](const Case& problem) {
-    return problem.axes.contains("ranks") ? "only tuned has an all-gather" : "";
+    return Operator::declares(problem.op->axes, "ranks") && problem.has_axis("ranks") ? "only tuned has an all-gather"
+                                                                                      : "";
   };
 }
 
@@ -73,8 +72,8 @@ void bind_topk_kernels(Operators& operators) {
   Operator& forward = find_operator(operators, "topk_fwd");
   forward.implementation("tuned").variants = list_variants(topk_forward_variant);
   forward.implementation("tuned").prepare = [](const Case& problem) {
-    return problem.axes.contains("ranks") ? all_gather_runner(problem, forward_arguments)
-                                          : row_wise_runner(problem, forward_arguments, topk_forward);
+    return problem.has_axis("ranks") ? all_gather_runner(problem, forward_arguments)
+                                     : row_wise_runner(problem, forward_arguments, topk_forward);
   };
   bind_baselines(forward, forward_arguments, false);  // The segmented sort reads a count back to the host.
 

@@ -74,22 +74,23 @@ class NcclRanks {
 
   void stage(const Call& call) {
     for (int index = 0; index < std::ssize(ranks_); ++index) {
-      Rank& rank = ranks_[index];
-      rank.call = call;
-      for (auto& [name, view] : rank.call.inputs) view.data = mirror(index, "input " + name, view, call);
-      for (auto& [name, copies] : rank.call.outputs) copies.front().data = mirror(index, name, copies.at(index), call);
+      Call& mirrored = ranks_[index].mirrors[&call].call;
+      mirrored = call;
+      for (auto& [name, view] : mirrored.inputs) view.data = mirror(index, "input " + name, view, call);
+      for (auto& [name, copies] : mirrored.outputs) copies.front().data = mirror(index, name, copies.at(index), call);
     }
   }
 
   // Enqueues from a thread per rank, as NCCL blocks until all have called.
   std::string run(const Call& call) {
     TopkPeers peers{.ranks = static_cast<int>(ranks_.size())};
-    for (int index = 0; index < peers.ranks; ++index) peers.outputs[index] = arguments_(ranks_[index].call).out;
+    for (int index = 0; index < peers.ranks; ++index)
+      peers.outputs[index] = arguments_(ranks_[index].mirrors.at(&call).call).out;
     check(cudaEventRecord(ready_.get(), stream_of(call)));
     std::vector<std::future<std::string>> kernels;
     for (; peers.rank < peers.ranks; ++peers.rank) {
       kernels.push_back(std::async(peers.rank == 0 ? std::launch::deferred : std::launch::async,
-                                   [this, peers] { return enqueue(peers); }));
+                                   [this, peers, &call] { return enqueue(peers, call); }));
     }
     std::string kernel;
     for (auto& enqueued : kernels) kernel = enqueued.get();
@@ -100,17 +101,22 @@ class NcclRanks {
   void collect(const Call& call) const {
     for (int index = 0; index < std::ssize(ranks_); ++index) {
       for (const auto& [name, copies] : call.outputs)
-        copy(copies.at(index).data, ranks_[index].memory.at(name).get(), copies.at(index), call);
+        copy(copies.at(index).data, ranks_[index].mirrors.at(&call).memory.at(name).get(), copies.at(index), call);
     }
   }
 
  private:
+  // One rank's copy of one set of buffers.
+  struct Mirror {
+    std::map<std::string, std::shared_ptr<char>> memory;
+    Call call;
+  };
+
   struct Rank {
     std::shared_ptr<ncclComm> communicator;
     Branch branch;
     std::shared_ptr<char> barrier_word = make_device_memory(sizeof(int32_t));
-    std::map<std::string, std::shared_ptr<char>> memory;
-    Call call;
+    std::map<const Call*, Mirror> mirrors;
   };
 
   static size_t extent(const View& view) {
@@ -122,7 +128,7 @@ class NcclRanks {
   }
 
   char* mirror(int index, const std::string& name, const View& view, const Call& call) {
-    std::shared_ptr<char>& memory = ranks_[index].memory[name];
+    std::shared_ptr<char>& memory = ranks_[index].mirrors[&call].memory[name];
     check(cudaSetDevice(index));
     if (!memory) memory = make_device_memory(extent(view) + 1);
     check(cudaSetDevice(0));
@@ -130,12 +136,13 @@ class NcclRanks {
     return memory.get();
   }
 
-  std::string enqueue(const TopkPeers& peers) const {
+  std::string enqueue(const TopkPeers& peers, const Call& call) const {
     const Rank& rank = ranks_[peers.rank];
+    const Call& mirrored = rank.mirrors.at(&call).call;
     const TopkGroup group{rank.communicator.get(), peers, mapped_, reinterpret_cast<int32_t*>(rank.barrier_word.get())};
     check(cudaSetDevice(peers.rank));
     check(cudaStreamWaitEvent(rank.branch.stream.get(), ready_.get()));
-    std::string kernel = kernel_of(topk_all_gather(share_of(arguments_(rank.call), rank.call, peers.rank, peers.ranks),
+    std::string kernel = kernel_of(topk_all_gather(share_of(arguments_(mirrored), mirrored, peers.rank, peers.ranks),
                                                    group, rank.branch.stream.get()));
     check(cudaEventRecord(rank.branch.done.get(), rank.branch.stream.get()));
     return kernel;

@@ -60,7 +60,8 @@ def call(function: str, like: Tensor, **fields: Any) -> None:
     if like.dtype in FLOATS:
         raw["dtype"] = FLOATS.index(like.dtype)
     with torch.cuda.device(like.device):
+        scratch: tuple[int, ...] = ()
         if query := getattr(native, function + "_workspace", None):
             workspace = like.new_empty(query(**raw), dtype=torch.uint8)
-            raw |= {"workspace": workspace.data_ptr(), "workspace_bytes": workspace.numel()}
-        getattr(native, function)(stream=torch.cuda.current_stream().cuda_stream, **raw)
+            scratch = (workspace.data_ptr(), workspace.numel())
+        getattr(native, function)(*scratch, torch.cuda.current_stream().cuda_stream, **raw)

@@ -128,7 +128,13 @@ def _fields(
     r, w, v = inputs[0], inputs[1], inputs[3]
     sizes = dict(zip(("sequences", "heads", "key_dim", "value_dim"), _state_shape(r, v, cu_seqlens), strict=True))
     tensors = dense(initial_state=initial_state, cu_seqlens=cu_seqlens, **dict(zip(_names(gated), inputs, strict=True)))
-    return {"tokens": r.shape[0] * r.shape[1], "fp32_w": w.dtype != r.dtype, **sizes, **tensors}
+    return {
+        "tokens": r.shape[0] * r.shape[1],
+        "fp32_w": w.dtype != r.dtype,
+        "b" if gated else "kk": None,
+        **sizes,
+        **tensors,
+    }
 
 
 @torch.library.custom_op("warpgauge::rwkv7", mutates_args=(), device_types="cuda")
@@ -180,6 +186,7 @@ def _backward(
     *gradients, d_state = _backward_outputs(inputs, initial_state, cu_seqlens)
     fields = _fields(inputs, gated, initial_state, cu_seqlens) | dense(d_o=d_o, dfinal_state=dfinal_state)
     fields |= {"d" + name: gradient for name, gradient in zip(_names(gated), gradients, strict=True)}
+    fields["db" if gated else "dkk"] = None
     call(
         "rwkv7_backward",
         inputs[0],
