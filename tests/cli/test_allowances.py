@@ -49,7 +49,7 @@ def test_values_alone_may_come_in_any_order():
         (selection([3, 4, 5]), "misses column 1, which holds 5"),
         (selection([1, 4, 4]), "y_indx[0, 2]"),
         (selection([1, 4, 5]) | {"y_indx": [[1, 4, 6]]}, "y_indx[0, 2]"),
-        (selection([4, 1, 0]) | {"y_vals": X[:, [0, 1, 4]]}, "y_vals[0, 0]"),
+        (selection([4, 1, 0]) | {"y_vals": X[:, [0, 1, 4]]}, "y_vals[0, 2]: got 7, want 0"),
         (selection([1, 4, 5]) | {"bitmatrix": selection([1, 4, 3])["bitmatrix"]}, "bitmatrix[0, 0]"),
     ],
 )

@@ -40,7 +40,7 @@ double Examiner::check_repeatable(Sampling sampling) {
     judge_unrepeated(*buffers_, sampling,
                      symptom + ", as when part of it is unwritten or written on another stream. The second ", symptom);
   }
-  return seconds;
+  return std::max(seconds - subject_.backend.record([] {}, false).seconds(), 1e-9);
 }
 
 void Examiner::judge(BufferSet& buffers, Sampling sampling, const std::string& context) {
