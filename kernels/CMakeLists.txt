@@ -2,6 +2,7 @@ add_library(warpgauge_kernels STATIC
   common/device.cu
   rwkv7/chunked_backward.cu rwkv7/chunked_forward.cu rwkv7/decode.cu
   rwkv7/recurrent_backward.cu rwkv7/recurrent_forward.cu rwkv7/rwkv7.cu
+  rwkv7/chunked/forward.cu rwkv7/chunked/scan.cu rwkv7/few_tokens.cu rwkv7/plan.cpp
   softmax/softmax.cu
   sse/backward.cu sse/forward.cu
   topk/backward.cu topk/forward.cu topk/routing.cu
@@ -11,6 +12,7 @@ set_target_properties(warpgauge_kernels PROPERTIES EXPORT_NAME kernels POSITION_
 target_include_directories(warpgauge_kernels PRIVATE .
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(warpgauge_kernels PUBLIC CUDA::cudart_static)
+target_compile_options(warpgauge_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 target_compile_features(warpgauge_kernels INTERFACE cxx_std_17)
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})

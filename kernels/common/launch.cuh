@@ -8,6 +8,7 @@
 #include <cstring>
 #include <iterator>
 
+#include "common/device.h"
 #include "warpgauge/common.h"
 
 namespace warpgauge {
@@ -79,15 +80,6 @@ const char* variant_name(const Entry (&table)[kCount], int index) {
 }
 
 inline Status unknown_variant() { return invalid("the tuning table has no such variant"); }
-
-struct Device {
-  int multiprocessors = 1;
-  int shared_bytes = 48 << 10;  // The most that one block can have.
-  int largest_cluster = 1;
-  bool hopper = false;  // The code that runs was compiled for sm_90 or later.
-};
-
-const Device& current_device();
 
 struct Grid {
   int64_t blocks = 1;

@@ -108,12 +108,16 @@ struct alignas(16) Vector {
   }
 };
 
-// e^x to about 2 ulp, with results below 2^-126 flushed to zero.
-__device__ inline float fast_exp(float x) {
+inline constexpr float kLog2E = 1.4426950408889634F;
+
+// To about 2 ulp, with results below 2^-126 flushed to zero.
+__device__ inline float fast_exp2(float x) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.4426950408889634F));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
+
+__device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2E); }
 
 __device__ inline float fast_reciprocal(float x) {
   float result;

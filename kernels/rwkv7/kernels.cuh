@@ -1,6 +1,7 @@
 // The launchers that the dispatch chooses among. Arguments are already checked, and `o` may be null.
 #pragma once
 
+#include "rwkv7/plan.h"
 #include "rwkv7/problem.cuh"
 
 namespace warpgauge::rwkv7 {
@@ -15,10 +16,15 @@ struct PackedState {
 };
 
 Status launch_decode(const Rwkv7Forward& args, Stream stream);
+Status launch_few_tokens(const Rwkv7Forward& args, Stream stream);
 Status launch_recurrent(const Rwkv7Forward& args, Stream stream);
 Status launch_chunked(const Rwkv7Forward& args, Stream stream);
 Status launch_recurrent(const Rwkv7Backward& args, float* scratch, Stream stream);
 Status launch_chunked(const Rwkv7Backward& args, Stream stream);
+
+namespace chunked {
+Status launch_forward(const Rwkv7Forward& args, const ForwardPlan& plan, Stream stream);
+}
 
 size_t recurrent_backward_scratch(const Rwkv7Inputs& in);
 size_t chunked_forward_shared_bytes(int head_size);

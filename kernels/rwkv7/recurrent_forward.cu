@@ -4,6 +4,7 @@
 // shuffles, and that is all that one token waits for. The next tile of tokens is in flight meanwhile, and the sums for
 // o are finished later from shared memory.
 #include "rwkv7/kernels.cuh"
+#include "rwkv7/states.cuh"
 
 namespace warpgauge {
 namespace rwkv7 {
@@ -206,12 +207,16 @@ __device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) 
   const int64_t state_size = in.key_dim * in.value_dim;
   const auto sync_block = [] { barrier_wait<L::kThreads*(L::kHasHelpers ? 2 : 1)>(1); };
   Patch<L> patch{};
-  const auto save = [&](float* to) { patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; }); };
+  const auto save = [&](auto* to) { patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; }); };
+  const HeadStates states(p, head);
+  if (first_col == 0) zero_unserved_outputs<T>(p, head, states.skipped);
+  if (states.skipped) return;
   Prefetch<T, L> next;
   if (kMoves) next.load(in, head, 0, first_col, aligned);
-  if (kComputes && in.initial_state != nullptr)
-    patch.for_each(in, first_col,
-                   [&](float& element, int at) { element = in.initial_state[head.index * state_size + at]; });
+  if (kComputes) {
+    states.initial.visit(
+        [&](const auto* from) { patch.for_each(in, first_col, [&](float& element, int at) { element = from[at]; }); });
+  }
   if (kMoves) {
     next.publish(in, shared.tokens[0]);
     next.load(in, head, L::kTokens, first_col, aligned);
@@ -236,7 +241,7 @@ __device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) 
     sync_block();
     if (kMoves && p.o != nullptr) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], aligned);
   }
-  if (kComputes && p.final_state != nullptr) save(p.final_state + head.index * state_size);
+  if (kComputes) states.final.visit(save);
 }
 
 template <class T, class L>

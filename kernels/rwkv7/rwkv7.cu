@@ -6,9 +6,6 @@ namespace warpgauge {
 namespace rwkv7 {
 namespace {
 
-// Shorter sequences would fill too little of a chunk.
-constexpr int kShortestChunked = 4;
-
 Status check_sizes(const Rwkv7Inputs& in) {
   if (std::min(in.key_dim, in.value_dim) < 1 || std::max(in.key_dim, in.value_dim) > kRwkv7LargestHead)
     return invalid("key_dim and value_dim must be from 1 to 256");
@@ -55,6 +52,10 @@ Status misaligned_for_checkpoints() {
 }  // namespace
 }  // namespace rwkv7
 
+size_t rwkv7_forward_workspace(const Rwkv7Inputs& in) {
+  return rwkv7::check_sizes(in).ok() ? rwkv7::forward_split(in, current_device()).workspace_bytes(in) : 0;
+}
+
 size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in) {
   using namespace rwkv7;
   if (!check_sizes(in).ok()) return 0;
@@ -82,16 +83,23 @@ Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
     if (trains_chunked(in)) return aligned_to(16, args.o) ? launch_chunked(args, stream) : misaligned_for_checkpoints();
     return must_chunk ? cannot_chunk() : launch_recurrent(args, stream);
   }
-  const bool chunkable = (in.key_dim == 64 || in.key_dim == 128) &&
-                         can_chunk(in, in.key_dim, chunked_forward_shared_bytes(in.key_dim)) && aligned_to(16, args.o);
-  if (must_chunk) return chunkable ? launch_chunked(args, stream) : cannot_chunk();
-  if (in.algorithm == Rwkv7Algorithm::recurrent || args.variant != nullptr) return launch_recurrent(args, stream);
-  if (in.cu_seqlens == nullptr && in.tokens == in.sequences && in.value_dim % 4 == 0 &&
-      aligned_to(16, in.initial_state, args.final_state)) {
-    return launch_decode(args, stream);
+  const ForwardPlan chosen = plan(args, current_device());
+  if (must_chunk && chosen.kernel != Kernel::chunked) return cannot_chunk();
+  if (args.variant != nullptr && std::strcmp(args.variant, "k64_v32") == 0 && in.algorithm == Rwkv7Algorithm::automatic)
+    return launch_few_tokens(args, stream);
+  if (args.variant != nullptr && !must_chunk) return launch_recurrent(args, stream);
+  if (const Status status = check_workspace(args.workspace, chosen.split.workspace_bytes(in)); !status.ok())
+    return status;
+  switch (chosen.kernel) {
+    case Kernel::decode:
+      return launch_decode(args, stream);
+    case Kernel::few_tokens:
+      return launch_few_tokens(args, stream);
+    case Kernel::chunked:
+      return chunked::launch_forward(args, chosen, stream);
+    default:
+      return launch_recurrent(args, stream);
   }
-  return chunkable && in.tokens >= kShortestChunked * in.sequences ? launch_chunked(args, stream)
-                                                                   : launch_recurrent(args, stream);
 }
 
 Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream stream) {

@@ -17,7 +17,9 @@ auto& named(Items& items, const std::string& name) {
 
 TensorSpec spec_for(const Case& problem, const Slot& slot) {
   TensorSpec spec{.name = slot.name, .type = slot.type.value_or(problem.dtype), .axes = slot.axes};
-  if (!slot.type_of.empty()) spec.type = named(problem.inputs, slot.type_of).type;
+  // An output that follows an absent input has its own declared type.
+  if (!slot.type_of.empty() && problem.find_input(slot.type_of) != nullptr)
+    spec.type = problem.find_input(slot.type_of)->type;
   for (const std::string& symbol : slot.axes) spec.shape.push_back(problem.size(symbol));
   count_of(spec.shape);
   return spec;

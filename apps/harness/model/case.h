@@ -41,7 +41,8 @@ struct Case {
   std::map<std::string, Packed> given;   // Inputs with fixed values, before any rounding. The others are generated.
   std::map<std::string, Packed> stored;  // A fixture's outputs.
   Allowances allow;
-  Shape leading;  // The axes that a fixture's first axis was flattened from.
+  std::string indivisible;  // An independent symbol of the operator along which this case cannot be cut.
+  Shape leading;            // The axes that a fixture's first axis was flattened from.
   uint64_t seed = 0;
   bool from_file = false;
   std::vector<std::string> notes;

@@ -19,7 +19,8 @@ struct Slot {
   std::optional<Element> type;
   bool optional = false;
   bool may_be_fp32 = false;
-  std::string type_of;  // An output with the type of this input.
+  bool has_own_type = false;  // Any floating type, whatever the others have.
+  std::string type_of;        // An output with the type of this input.
 };
 
 struct Parameter {

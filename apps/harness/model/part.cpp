@@ -44,6 +44,7 @@ double Part::working_bytes() const { return kWorkingBytesPerElement * static_cas
 Partition::Partition(const Case& whole) : whole_(whole) {
   Case part = whole;
   for (const std::string& symbol : whole.op->independent) {
+    if (symbol == whole.indivisible) continue;
     const int64_t size = whole.size(symbol);
     if (part.element_count() <= kPartElements || size == 0) break;
     extents_[symbol] = pieces_of(size, pieces_of(part.element_count(), kPartElements));

@@ -90,10 +90,17 @@ Expectations rwkv7_reference(const Part& problem, const Tensors& /*observed*/) {
                            .scale_is_rms = true,
                            .least_tolerance = 0x1p-24 * static_cast<double>(problem.size("T"))};
   }
+  if (has_pool(problem)) {
+    Expectation& pool = expected.at("final_state");
+    pool.want = problem.values.at("initial_state");
+    pool.precision = std::min(problem.dtype, problem.find_input("initial_state")->type);  // The coarser of the two.
+  }
   const std::vector<int64_t> bounds = sequence_bounds(problem);
   const int64_t heads = problem.size("H");
   for (int64_t index = 0; index < (std::ssize(bounds) - 1) * heads; ++index) {
-    HeadSlice slice{problem, expected, index, {}};
+    const int64_t entry = entry_of(problem, index / heads);
+    if (entry < 0) continue;
+    HeadSlice slice{problem, expected, entry * heads + index % heads, {}};
     for (int64_t token = bounds[index / heads]; token < bounds[index / heads + 1]; ++token)
       slice.rows.push_back(token * heads + index % heads);
     if (problem.parameter("reverse", 0) != 0) std::ranges::reverse(slice.rows);

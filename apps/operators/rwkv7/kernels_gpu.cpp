@@ -8,6 +8,9 @@ namespace {
 // A baseline that launches for every token would make a graph of tens of thousands of nodes.
 constexpr int64_t kLongestCapturedBaseline = 16;
 
+// Size queries only ask whether there are bounds.
+constexpr int64_t kAnyBounds = 0;
+
 Rwkv7Inputs inputs_of(const Call& call, Rwkv7Algorithm algorithm = Rwkv7Algorithm::automatic) {
   const Case& problem = *call.problem;
   return {dtype_of(problem.dtype),
@@ -24,15 +27,23 @@ Rwkv7Inputs inputs_of(const Call& call, Rwkv7Algorithm algorithm = Rwkv7Algorith
           is_gated(problem) ? call.in("kk") : nullptr,
           call.in("a"),
           is_gated(problem) ? nullptr : call.in("b"),
-          call.in<float>("initial_state"),
-          call.in<int64_t>("cu_seqlens"),
+          has_pool(problem) ? nullptr : call.in<float>("initial_state"),
+          call.inputs.empty() && problem.given.contains("cu_seqlens") ? &kAnyBounds : call.in<int64_t>("cu_seqlens"),
           static_cast<float>(rwkv7_scale(problem)),
           problem.parameter("reverse", 0) != 0,
           algorithm};
 }
 
 Rwkv7Forward forward_arguments(const Call& call) {
-  return {inputs_of(call), call.out("o"), call.out<float>("final_state"), {}, call.variant};
+  const Case& problem = *call.problem;
+  Rwkv7Forward args{.in = inputs_of(call), .o = call.out("o"), .variant = call.variant};
+  if (has_pool(problem)) {
+    args.pool = {call.out("final_state"), dtype_of(problem.find_input("initial_state")->type), problem.size("states"),
+                 call.in<int32_t>("slots")};
+  } else {
+    args.final_state = call.out<float>("final_state");
+  }
+  return args;
 }
 
 Rwkv7Backward backward_arguments(const Call& call) {
@@ -63,6 +74,7 @@ std::string run_forward(const Call& call, Rwkv7Algorithm algorithm) {
     skip(part.outputs.at("o").front());
     Rwkv7Forward args = forward_arguments(part);
     args.in.algorithm = algorithm;
+    if (pieces == 1) args.workspace = workspace_of(call);
     args.in.tokens = tokens * (piece + 1) / pieces - first;
     if (piece > 0) args.in.initial_state = args.final_state;
     kernel = kernel_of(rwkv7_forward(args, stream_of(call)));
@@ -104,6 +116,10 @@ void bind_baselines(Operator& op, Arguments arguments) {
     return baselines::naive_workspace(arguments(sizes_only(problem)));
   };
   Implementation& cublas = op.implementation("cublas");
+  cublas.declines = op.implementation("naive").declines = [](const Case& problem) {
+    const bool is_padded = sequence_bounds(problem).back() < problem.size("B") * problem.size("T");
+    return has_pool(problem) || is_padded ? "the baselines take neither a pool nor padding" : "";
+  };
   cublas.workspace = [=](const Case& problem) {
     return baselines::cublas_workspace(arguments(sizes_only(problem)), {.longest_sequence = longest_sequence(problem)});
   };
@@ -128,7 +144,12 @@ void bind_rwkv7_kernels(Operators& operators) {
     Operator& backward = find_operator(operators, form + "bwd");
     for (const auto& entry : algorithms) {
       const Rwkv7Algorithm algorithm = entry.second;
-      forward.implementation(entry.first).runs([=](const Call& call) { return run_forward(call, algorithm); });
+      forward.implementation(entry.first)
+          .runs([=](const Call& call) { return run_forward(call, algorithm); })
+          .workspace = [=](const Case& problem) {
+        return problem.axis("no_workspace") != 0 ? 0
+                                                 : rwkv7_forward_workspace(inputs_of(sizes_only(problem), algorithm));
+      };
       backward.implementation(entry.first).prepare = [=](const Case& problem) {
         return backward_runner(problem, algorithm);
       };
@@ -137,6 +158,7 @@ void bind_rwkv7_kernels(Operators& operators) {
       };
     }
     forward.implementation("recurrent").variants = list_variants(rwkv7_variant);
+    forward.implementation("tuned").variants = {"k64_v32"};
     bind_baselines(forward, forward_arguments);
     bind_baselines(backward, backward_arguments);
   }

@@ -27,10 +27,19 @@ struct Rwkv7Inputs {
   const void* a = nullptr;
   const void* b = nullptr;
   const float* initial_state = nullptr;  // (sequences, heads, key_dim, value_dim), or null for zeros
-  const int64_t* cu_seqlens = nullptr;   // (sequences + 1), or null for equal lengths. Clamped to the tokens.
+  const int64_t* cu_seqlens = nullptr;   // (sequences + 1), or null for equal lengths. Later tokens give zeros.
   float scale = 1;
   bool reverse = false;
   Rwkv7Algorithm algorithm = Rwkv7Algorithm::automatic;
+};
+
+// States that outlive a call, for serving. Each sequence reads its entry and writes it back, rounded to nearest once.
+struct Rwkv7Pool {
+  void* states = nullptr;  // (entries, heads, key_dim, value_dim)
+  DType dtype = DType::fp32;
+  int64_t entries = 0;
+  // (sequences), on the device and distinct. A slot outside the pool, such as -1, skips its sequence and gives zeros.
+  const int32_t* slots = nullptr;
 };
 
 struct Rwkv7Forward {
@@ -39,6 +48,8 @@ struct Rwkv7Forward {
   float* final_state = nullptr;  // Optional, and may be `initial_state`.
   Workspace checkpoints;         // Optional: saves the backward call a pass.
   const char* variant = nullptr;
+  Workspace workspace;  // Optional: lets the call split long sequences when heads are few.
+  Rwkv7Pool pool;       // Optional, in place of `initial_state` and `final_state`.
 };
 
 struct Rwkv7Backward {
@@ -59,7 +70,8 @@ struct Rwkv7Backward {
 Status rwkv7_forward(const Rwkv7Forward& args, Stream stream);
 Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream stream);
 
-// These look at sizes and types only, and at whether `checkpoints` is set.
+// These look at sizes, types and the current GPU, and at whether `cu_seqlens` and `checkpoints` are set.
+size_t rwkv7_forward_workspace(const Rwkv7Inputs& in);
 size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in);
 size_t rwkv7_backward_workspace(const Rwkv7Backward& args);
 

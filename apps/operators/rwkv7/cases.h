@@ -1,0 +1,13 @@
+// RWKV-7's generated inputs, its sweep and its standard cases.
+#pragma once
+
+#include "operators/support.h"
+
+namespace warpgauge::operators {
+
+Names rwkv7_value_kinds();
+void generate_rwkv7_inputs(Case& problem);
+std::vector<Point> rwkv7_sweep(Random& random, bool backward);
+std::vector<Point> rwkv7_standard_cases(bool gated, bool backward);
+
+}  // namespace warpgauge::operators

@@ -1,0 +1,39 @@
+// The shape of the tensor-core kernels: sizes, precision, warp roles and shared memory. See docs/rwkv7.md.
+#pragma once
+
+namespace warpgauge::rwkv7::chunked {
+
+inline constexpr int kChunk = 16;  // Tokens, and the side of every fragment.
+inline constexpr int kMostSlots = 8;
+
+struct Config {
+  int size = 0;   // K and V are padded to this.
+  int parts = 0;  // fp16 numbers that add up to one operand: 11 bits serve bf16 inputs, and 22 fp16.
+
+  // A consumer warp holds 16 value columns of the state. Each further warp is the producer of one slot.
+  constexpr int consumers() const { return size / kChunk; }
+  // Of a multiprocessor. Sixteen warps have 128 registers a thread, and twelve have 168.
+  constexpr int most_warps() const { return size == 64 ? 16 : 12; }
+
+  // Sixteen bytes of padding put a tile's rows in different banks.
+  constexpr int tile_bytes(int element_bytes) const { return kChunk * (size * element_bytes + 16); }
+  constexpr int block_bytes() const { return parts * kChunk * kChunk * 2; }
+  constexpr int triangles_bytes() const { return 4 * block_bytes() + kChunk * (kChunk + 4) * 4; }
+  constexpr int slot_bytes() const {
+    const int decay_or_triangles = tile_bytes(4) > triangles_bytes() ? tile_bytes(4) : triangles_bytes();
+    return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 32;
+  }
+  constexpr int backward_slot_bytes() const { return slot_bytes() + tile_bytes(2) + tile_bytes(4); }
+
+  // The blocks of the state that are not all padding, and a shift for each warp.
+  constexpr int checkpoint_bytes(int keys, int values) const {
+    return (keys + kChunk - 1) / kChunk * ((values + kChunk - 1) / kChunk) * block_bytes() + 32;
+  }
+
+  constexpr bool operator==(const Config&) const = default;
+};
+
+static_assert(2 * Config{128, 2}.slot_bytes() < 98 << 10, "the forward pass has two slots on every GPU");
+static_assert(4 * Config{64, 2}.slot_bytes() < 112 << 10, "two blocks of four slots share an H100's multiprocessor");
+
+}  // namespace warpgauge::rwkv7::chunked

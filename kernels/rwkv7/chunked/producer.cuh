@@ -1,0 +1,258 @@
+// A producer warp turns a chunk's inputs into operands. None of this depends on the state, so several run ahead.
+#pragma once
+
+#include "rwkv7/chunked/fetch.cuh"
+#include "rwkv7/chunked/ring.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// The range test. A chunk that fails any part of it is taken token by token in fp32.
+inline constexpr int kLargestExponent = 100;
+inline constexpr float kLoudShare = 0x1p-6F;  // Some token must have this share of the largest element in every input.
+inline constexpr float kLeastOverlap =
+    0x1p-8F;                                 // Of r with k and of do with v, or their large channels miss each other.
+inline constexpr float kLargestInverse = 8;  // Beyond this, or with |a| |b| of 4 or more, the state may explode.
+
+class RangeTest {
+ public:
+  // The largest magnitude in a tile that holds an input as it landed.
+  template <class T, int kSize, int kParts>
+  __device__ float largest_of(const Tile<kSize, kParts>& tile) {
+    const auto larger = [](uint32_t one, uint32_t other) {
+      return bit_cast<uint32_t>(__hmax2_nan(bit_cast<Pair<T>>(one), __habs2(bit_cast<Pair<T>>(other))));
+    };
+    uint32_t rows[2] = {};
+#pragma unroll
+    for (int col = 0; col < kSize; col += kChunk) {
+      const Operand<1> block = tile.template load<Side::left, Turn::none, 1>(col);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) rows[i % 2] = larger(rows[i % 2], block.words[0][i]);
+    }
+    const uint32_t both = larger(__byte_perm(rows[0], rows[1], 0x5410), __byte_perm(rows[0], rows[1], 0x7632));
+    const float2 tokens = unpack_pair<T>(lanes_reduce(both, 4, larger));
+    const float largest =
+        __uint_as_float(__reduce_max_sync(kAllLanes, max(__float_as_uint(tokens.x), __float_as_uint(tokens.y))));
+    loud_[0] &= tokens.x >= kLoudShare * largest;
+    loud_[1] &= tokens.y >= kLoudShare * largest;
+    return largest;
+  }
+
+  __device__ int exponent(float largest) {
+    const int exponent = exponent_of(largest);
+    in_range_ &= largest == 0 || abs(exponent) <= kLargestExponent;
+    return exponent;
+  }
+
+  __device__ bool passes() const { return __any_sync(kAllLanes, loud_[0] || loud_[1]) && in_range_; }
+
+ private:
+  bool loud_[2] = {true, true};  // This lane's two tokens.
+  bool in_range_ = true;
+};
+
+__device__ inline uint32_t word_at(const uint4& words, int index) {
+  return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
+}
+
+template <class S, class Target>
+class Producer {
+ public:
+  __device__ Producer(const Rwkv7Inputs& in, ValueSources sources, Target& slot)
+      : in_(in), sources_(sources), slot_(slot) {}
+
+  // A producer warp's whole life.
+  __device__ void run(const Segment& segment, bool backwards, Ring ring) {
+    const auto chunk_at = [&](int turn) { return segment.chunk(backwards ? segment.chunks - 1 - turn : turn); };
+    for (int turn = ring.slot; turn < segment.chunks; turn += ring.slots, ++ring.round) {
+      const Chunk chunk = chunk_at(turn);
+      ring.await_free();
+      bool stepwise = false;
+      // A chunk that fails the test after it was converted is fetched once more.
+#pragma unroll 1
+      for (;; stepwise = true) {
+        for_each_input<S>(in_, sources_, chunk, slot_,
+                          [](const auto& pieces, const void* tensor, auto& rows) { pieces.copy(tensor, rows); });
+        if (turn + ring.slots < segment.chunks && !stepwise) {
+          for_each_input<S>(in_, sources_, chunk_at(turn + ring.slots), slot_,
+                            [](const auto& pieces, const void* tensor, auto&) { pieces.prefetch(tensor); });
+        }
+        await_copies();
+        if (stepwise || convert(chunk)) break;
+      }
+      if (stepwise) store_step_decay();
+      if (lane_id() == 0) slot_.stepwise = stepwise;
+      ring.publish();
+    }
+  }
+
+ private:
+  using T = typename S::T;
+  using Op = Operand<S::kParts>;
+  static constexpr int kBatch = 4;  // Tokens that the warp reads before it overwrites any of them.
+  static constexpr int kSpan = 2 * kWarp;
+
+  // Returns whether the chunk passed the range test.
+  __device__ bool convert(const Chunk& chunk) {
+    RangeTest test;
+    const float first = test.largest_of<T>(slot_.a), second = test.largest_of<T>(slot_.b);
+    Exponents e{.a = test.exponent(first),
+                .b = test.exponent(is_gated(in_) ? first * second : second),
+                .k = test.exponent(test.largest_of<T>(slot_.k)),
+                .r = test.exponent(test.largest_of<T>(slot_.r) * fabsf(in_.scale)),
+                .v = sources_.v == nullptr ? kZeroExponent : test.exponent(test.largest_of<T>(slot_.v)),
+                .d_o = kZeroExponent};
+    bool safe = e.a + e.b <= 0;
+    if constexpr (Target::kForBackward) {
+      e.d_o = test.exponent(test.largest_of<T>(slot_.d_o));
+      // A lone token's dw can be exactly zero, which a difference of sums would miss.
+      safe &= chunk.count > 1 && (sources_.v == nullptr || values_overlap(e));
+    }
+    if (!test.passes() || !safe) return false;
+    if (lane_id() == 0) slot_.exponents = e;
+#pragma unroll 1
+    for (int col = 0; col < S::kSize; col += kSpan) safe &= fold_decay(e, col);
+    __syncwarp();
+    if (!__all_sync(kAllLanes, safe)) return false;
+    safe = build_triangles(e);
+    __syncwarp();
+    return __all_sync(kAllLanes, safe);
+  }
+
+  __device__ bool values_overlap(const Exponents& e) const {
+    Square dots;
+#pragma unroll
+    for (int col = 0; col < S::kSize; col += kChunk)
+      multiply_words<T>(dots, slot_.d_o.template load<Side::left>(col).words[0],
+                        slot_.v.template load<Side::right>(col).words[0]);
+    return __any_sync(kAllLanes, dots.largest() >= kLeastOverlap * power_of_two(e.v + e.d_o));
+  }
+
+  // Of this lane's two channels.
+  __device__ void load_w(float2 (&w)[kBatch], int first_token, int first_col) const {
+    if (in_.fp32_w) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) w[i] = slot_.step_decay.pair(first_token + i, first_col + 2 * lane_id());
+    } else {
+      const uint4 words =
+          load_matrices(&slot_.step_decay.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) w[i] = unpack_pair<T>(word_at(words, i));
+    }
+  }
+
+  // Converts 64 channels in place, with the running sum in each lane. Returns whether this lane's decay is in range.
+  __device__ bool fold_decay(const Exponents& e, int first_col) {
+    const auto factor = [](int shift, int exponent) {
+      return exponent == kZeroExponent ? 0 : power_of_two(shift - exponent);
+    };
+    const bool gated = is_gated(in_);
+    const float a_factor = (gated ? -1 : 1) * factor(kShrinkingShift, e.a),
+                r_factor = in_.scale * factor(kShrinkingShift, e.r), b_factor = factor(kGrowingShift, e.b),
+                k_factor = factor(kGrowingShift, e.k);
+    const int col = first_col + 2 * lane_id();
+    float2 bits{}, decay{1, 1};
+#pragma unroll 2
+    for (int first = 0; first < kChunk; first += kBatch) {
+      float2 w[kBatch];
+      load_w(w, first, first_col);
+      const uint4 a = slot_.a.load_pairs(first, first_col), b = slot_.b.load_pairs(first, first_col),
+                  r = slot_.r.load_pairs(first, first_col), k = slot_.k.load_pairs(first, first_col);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const auto input = [i](const uint4& words) { return unpack_pair<T>(word_at(words, i)); };
+        slot_.a.store_pair(first + i, col, input(a) * (decay * a_factor));
+        bits = bits + w[i] * kLog2E;
+        decay = {fast_exp2(bits.x), fast_exp2(bits.y)};
+        const float2 growth{fast_exp2(-bits.x), fast_exp2(-bits.y)};
+        float2 whole_b = input(b);
+        if (gated) whole_b = whole_b * input(a);
+        slot_.r.store_pair(first + i, col, input(r) * (decay * r_factor));
+        slot_.b.store_pair(first + i, col, whole_b * (growth * b_factor));
+        slot_.k.store_pair(first + i, col, input(k) * (growth * k_factor));
+        if constexpr (Target::kForBackward) slot_.running_decay.store_pair(first + i, col, decay);
+      }
+    }
+    *reinterpret_cast<float2*>(&slot_.total_decay[Target::decay_position(col)]) = decay;
+    return bits.x >= -kMostDecayBits && bits.y >= -kMostDecayBits;
+  }
+
+  // Returns whether all is in range, as far as this lane can see.
+  __device__ bool build_triangles(const Exponents& e) {
+    constexpr int kProductShift = kShrinkingShift + kGrowingShift;
+    Square ab, ak, rb, rk;
+#pragma unroll 4
+    for (int col = 0; col < S::kSize; col += kChunk) {
+      const Op a = slot_.a.template load<Side::left>(col), r = slot_.r.template load<Side::left>(col),
+               b = slot_.b.template load<Side::right>(col), k = slot_.k.template load<Side::right>(col);
+      add_product(ab, a, b);
+      add_product(ak, a, k);
+      add_product(rb, r, b);
+      add_product(rk, r, k);
+    }
+    // These quarters along the diagonal see every row of every operand.
+    const float2 probe = ab.pairs[0] + ab.pairs[3] + rk.pairs[0] + rk.pairs[3];
+    const bool overlap = __any_sync(kAllLanes, rk.lower(0).largest() >= kLeastOverlap * power_of_two(kProductShift)) ||
+                         min(e.r, e.k) == kZeroExponent;
+    const float shrink = power_of_two(kTriangleShift - kProductShift);
+    auto& triangles = slot_.triangles;
+    triangles.ak.store(Op::from(ak.lower(1) * shrink));
+    triangles.rb.store(Op::from(rb.lower(0) * shrink));
+    triangles.rk.store(Op::from(rk.lower(0) * shrink));
+#pragma unroll
+    for (const int i : {0, 1, 3})
+      *reinterpret_cast<float2*>(&triangles.ab[Square::row(i)][Square::col(i)]) =
+          ab.pairs[i] * power_of_two(e.a + e.b - kProductShift);
+    __syncwarp();
+    return invert() && overlap && isfinite(probe.x + probe.y);
+  }
+
+  // By substitution in fp32. Lanes r and r + 16 both find row r, and each stores half of it.
+  __device__ bool invert() {
+    const int own = lane_id() % kChunk, half = lane_id() / kChunk;
+    float row[kChunk];
+#pragma unroll
+    for (int col = 0; col < kChunk; ++col) row[col] = col == own ? 1 : 0;
+#pragma unroll
+    for (int pivot = kChunk - 1; pivot > 0; --pivot) {
+#pragma unroll
+      for (int first = 0; first < pivot; first += 4) {
+        const auto entries = Vector<float>::load(&slot_.triangles.ab[pivot][first]);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (first + i < pivot) row[first + i] += row[pivot] * entries[i];
+        }
+      }
+    }
+    const Square mine = Square::from([&](int i) {
+      return half == 0 ? float2{row[2 * i], row[2 * i + 1]} : float2{row[2 * i + 8], row[2 * i + 9]};
+    });
+    const Op words = Op::from(mine);
+#pragma unroll
+    for (int part = 0; part < S::kParts; ++part) {
+      *reinterpret_cast<uint4*>(&slot_.triangles.inverse.words[part][own / 8 + 2 * half][own % 8 * 4]) = {
+          words.words[part][0], words.words[part][1], words.words[part][2], words.words[part][3]};
+    }
+    return mine.largest() <= kLargestInverse;
+  }
+
+  // The upper channels go first, since 16-bit w lies where the lower ones' results go.
+  __device__ void store_step_decay() {
+#pragma unroll 1
+    for (int at = S::kSize / kSpan * kChunk - kBatch; at >= 0; at -= kBatch) {
+      float2 w[kBatch];
+      load_w(w, at % kChunk, at / kChunk * kSpan);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        slot_.step_decay.store_pair(at % kChunk + i, at / kChunk * kSpan + 2 * lane_id(),
+                                    {fast_exp(w[i].x), fast_exp(w[i].y)});
+    }
+  }
+
+  const Rwkv7Inputs& in_;
+  const ValueSources sources_;
+  Target& slot_;
+};
+
+}  // namespace warpgauge::rwkv7::chunked

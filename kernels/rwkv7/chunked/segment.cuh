@@ -1,0 +1,91 @@
+// The stretch of one head that a block works on, and its chunks.
+#pragma once
+
+#include "rwkv7/chunked/config.h"
+#include "rwkv7/plan.h"
+#include "rwkv7/states.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// Where a chunk lies in the (tokens * heads, width) tensors.
+struct Chunk {
+  int64_t first_row;
+  int row_step;
+  int count;
+
+  __device__ int64_t row(int token) const { return first_row + token * row_step; }
+  template <class T>
+  __device__ T* in(const void* tensor, int width) const {
+    return static_cast<T*>(const_cast<void*>(tensor)) + first_row * width;
+  }
+};
+
+// Packed sequence s owns the items from start / segment tokens + s on. These never overlap, and need no prefix sum.
+__device__ inline int first_item(const Rwkv7Inputs& in, const TimeSplit& split, int sequence) {
+  if (split.tokens == 0) return sequence;
+  if (in.cu_seqlens == nullptr) return sequence * (static_cast<int>(split.items) / static_cast<int>(in.sequences));
+  return static_cast<int>(min(max(in.cu_seqlens[sequence], int64_t{0}), in.tokens)) / split.tokens + sequence;
+}
+
+__device__ inline int sequence_of(const Rwkv7Inputs& in, const TimeSplit& split, int item) {
+  if (split.tokens == 0) return item;
+  if (in.cu_seqlens == nullptr) return item / first_item(in, split, 1);
+  int low = 0;
+  for (int high = in.sequences; high - low > 1;) {
+    const int middle = low + (high - low) / 2;
+    (first_item(in, split, middle) <= item ? low : high) = middle;
+  }
+  return low;
+}
+
+__device__ inline int segments_of(const Head& head, const TimeSplit& split) {
+  return split.tokens == 0 ? 1 : max(head.length - 1, 0) / split.tokens + 1;
+}
+
+struct Segment {
+  Head head;
+  int64_t index;  // Among the boundary states and maps.
+  int number;     // Within its sequence.
+  int siblings;   // Segments of its sequence.
+  int first_chunk = 0;
+  int chunks;
+
+  // `at` counts items, and heads within them.
+  __device__ Segment(const Rwkv7Inputs& in, const TimeSplit& split, unsigned at)
+      : head(in, sequence_of(in, split, at / in.heads) * in.heads + at % in.heads),
+        index(at),
+        number(at / in.heads - first_item(in, split, head.sequence)),
+        siblings(segments_of(head, split)),
+        chunks((head.length + kChunk - 1) / kChunk) {
+    if (split.tokens == 0) return;
+    first_chunk = number * (split.tokens / kChunk);
+    chunks = min(chunks - first_chunk, split.tokens / kChunk);
+  }
+
+  __device__ bool exists() const { return number >= 0 && number < siblings; }
+  __device__ bool is_first() const { return number == 0; }
+  __device__ bool is_last() const { return number == siblings - 1; }
+  __device__ int step(int chunk) const { return (first_chunk + chunk) * kChunk; }
+  __device__ Chunk chunk(int at) const {
+    return {head.row(step(at)), head.row_step, min(kChunk, head.length - step(at))};
+  }
+};
+
+// For each segment of a split sequence, the (K, V) state that it starts from and the (K, K) map that it applies.
+struct Boundaries {
+  float* states;
+  float* maps;
+
+  __host__ Boundaries(const Rwkv7Inputs& in, const TimeSplit& split, void* workspace)
+      : states(static_cast<float*>(workspace)),
+        maps(workspace == nullptr ? nullptr : states + split.items * in.heads * in.key_dim * in.value_dim) {}
+
+  __device__ StateMemory state(const Rwkv7Inputs& in, int64_t index) const {
+    return StateMemory::at(states, DType::fp32, index, in.key_dim * in.value_dim);
+  }
+  __device__ StateMemory map(const Rwkv7Inputs& in, int64_t index) const {
+    return StateMemory::at(maps, DType::fp32, index, in.key_dim * in.key_dim);
+  }
+};
+
+}  // namespace warpgauge::rwkv7::chunked

@@ -1,0 +1,87 @@
+// A chunk of 16 tokens made ready for the tensor cores.
+//
+// With g the running sum of w in the chunk, the decay folds into the operands:
+//   A = a exp(g - w),  R = r exp(g),  B = b exp(-g),  K = k exp(-g)
+// Each input is first divided by 2^e, the power of two below its largest element. A and R then shrink from 2^15, and B
+// and K grow towards it, so that all four use the whole range of fp16.
+#pragma once
+
+#include "rwkv7/chunked/fragments.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// Powers of two by which each kind of operand exceeds its normalised value.
+inline constexpr int kShrinkingShift = 14;  // A and R
+inline constexpr int kGrowingShift = -1;    // B and K
+inline constexpr int kTriangleShift = 5;
+inline constexpr int kSolvedShift = -5;  // X and U, beyond the state's own shift
+// A trained model's decay reaches 2^-14 in a chunk.
+inline constexpr float kMostDecayBits = 15;
+
+template <class Input, int kSizeIn>
+struct Shape {
+  using T = Input;
+  static constexpr int kSize = kSizeIn;
+  static constexpr int kParts = kIsBf16<T> ? 1 : 2;
+  static constexpr int kBlocks = kSize / kChunk;
+  static constexpr int kMostThreads = Config{kSize, kParts}.most_warps() * kWarp;
+};
+
+struct Exponents {
+  int a, b, k, r, v, d_o;
+};
+
+template <int kCols>
+struct alignas(16) DecayTile {
+  float data[kChunk][kCols + 4];
+
+  __device__ float2 pair(int token, int col) const { return *reinterpret_cast<const float2*>(&data[token][col]); }
+  __device__ void store_pair(int token, int col, float2 pair) { *reinterpret_cast<float2*>(&data[token][col]) = pair; }
+};
+
+template <int kParts>
+struct Triangles {
+  Block<kParts> inverse;     // (I - strict(A B^T))^-1, in true units
+  Block<kParts> ak, rb, rk;  // strict(A K^T), lower(R B^T) and lower(R K^T)
+  alignas(16) float ab[kChunk][kChunk + 4];
+};
+
+// The inputs land in the tiles that they turn into. A chunk that fp16 cannot hold is `stepwise`, and stays as it
+// landed.
+template <class S>
+struct Slot {
+  static constexpr bool kForBackward = false;
+  Tile<S::kSize, S::kParts> a, r, b, k;
+  Tile<S::kSize, 1> v;  // Always in the inputs' type.
+  union {
+    DecayTile<S::kSize> step_decay;  // w as it lands, and exp(w) if stepwise.
+    Triangles<S::kParts> triangles;
+  };
+  alignas(16) float total_decay[S::kSize];  // At decay_position.
+  alignas(16) Exponents exponents;
+  int stepwise, unused;
+
+  // A lane's four channels of a block lie together.
+  __device__ static int decay_position(int channel) {
+    return (channel & ~14) | (channel & 6) << 1 | (channel & 8) >> 2;
+  }
+  __device__ void decay_block(Square& block, int first_key) const {
+    const auto factors = Vector<float>::load(&total_decay[first_key + 2 * lane_col()]);
+    block = Square::from([&](int i) { return block.pairs[i] * float2{factors[i / 2 * 2], factors[i / 2 * 2 + 1]}; });
+  }
+};
+
+template <class S>
+struct BackwardSlot : Slot<S> {
+  static constexpr bool kForBackward = true;
+  Tile<S::kSize, 1> d_o;
+  DecayTile<S::kSize> running_decay;  // exp(g)
+};
+
+// Values of v or do as they landed, times 2^shift.
+template <class T>
+__device__ Operand<1> scaled_values(const Operand<1>& raw, int shift) {
+  return Operand<1>::from(raw.template values<T>() * power_of_two(shift));
+}
+
+}  // namespace warpgauge::rwkv7::chunked

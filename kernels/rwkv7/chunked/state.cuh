@@ -1,0 +1,145 @@
+// A consumer warp's part of the state: 16 value columns, transposed into blocks of (value, key).
+#pragma once
+
+#include "rwkv7/chunked/segment.cuh"
+#include "rwkv7/chunked/slot.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+__device__ inline int first_value() { return kChunk * warp_id(); }
+
+// The larger of the state and what a chunk adds to it is kept between these powers of two. Above, there is room for the
+// sums of a chunk, and below, for its quiet tokens and channels.
+inline constexpr int kLowestTop = 2, kUsualTop = 4, kHighestTop = 5;
+// fp32 has long since lost a state that is this small.
+inline constexpr int kLargestShift = 180;
+
+template <class S>
+struct State {
+  Square blocks[S::kBlocks];
+  int shift = 0;  // The blocks hold the state times 2^shift.
+
+  // Calls `visit(element, key, value)`.
+  template <class Visit>
+  __device__ void for_each(Visit visit) {
+#pragma unroll
+    for (int at = 0; at < 4 * S::kBlocks; ++at) {
+      const int key = at / 4 * kChunk + Square::col(at % 4), value = first_value() + Square::row(at % 4);
+      visit(blocks[at / 4].pairs[at % 4].x, key, value);
+      visit(blocks[at / 4].pairs[at % 4].y, key + 1, value);
+    }
+  }
+
+  __device__ void load(StateMemory memory, int keys, int values) {
+    memory.visit([&](const auto* data) {
+      for_each([&](float& element, int key, int value) {
+        if (key < keys && value < values) element = data[key * values + value];
+      });
+    });
+  }
+
+  __device__ void store(StateMemory memory, int keys, int values) {
+    set_shift(0);
+    memory.visit([&](auto* data) {
+      for_each([&](float element, int key, int value) {
+        if (key < keys && value < values) data[key * values + value] = element;
+      });
+    });
+  }
+
+  __device__ void set_identity(int keys) {
+    for_each([&](float& element, int key, int value) { element = key == value && key < keys ? 1 : 0; });
+  }
+
+  __device__ void set_shift(int next) {
+    if (next == shift) return;
+    const int change = next - shift;
+    const float one = power_of_two(change >> 1), other = power_of_two(change - (change >> 1));
+#pragma unroll
+    for (Square& block : blocks) block = block * one * other;
+    shift = next;
+  }
+
+  // The true exponent of the warp's largest finite element.
+  __device__ int exponent() {
+    float largest = 0;
+    for_each(
+        [&](float element, int, int) { largest = fmaxf(largest, fabsf(element) < INFINITY ? fabsf(element) : 0); });
+    return exponent_of(warp_largest(largest)) - shift;
+  }
+
+  __device__ static int shift_for(int top_exponent) { return min(kUsualTop - top_exponent, kLargestShift); }
+};
+
+// Watches the operands that a state turns into, to learn cheaply whether its shift still suits it.
+class TopWatch {
+ public:
+  template <int kParts>
+  __device__ void see(const Operand<kParts>& operand) {
+#pragma unroll
+    for (const uint32_t word : operand.words[0]) largest_ = __hmax2(largest_, __habs2(bit_cast<__half2>(word)));
+  }
+
+  // `added` is the exponent of what the chunk adds, with the state's shift.
+  __device__ bool is_in_window(int added) const {
+    const float mine = __hmax(largest_.x, largest_.y);
+    const int top = max(exponent_of(warp_largest(mine)), added);
+    return top >= kLowestTop && top <= kHighestTop;
+  }
+
+ private:
+  __half2 largest_ = bit_cast<__half2>(0U);
+};
+
+// A chunk's checkpoint is the state's operands as they were, in the order of the registers, and each warp's shift.
+template <class S>
+class Checkpoints {
+ public:
+  __device__ Checkpoints(const Rwkv7Inputs& in, void* memory)
+      : memory_(static_cast<char*>(memory)),
+        key_blocks_((in.key_dim + kChunk - 1) / kChunk),
+        bytes_each_(Config{S::kSize, S::kParts}.checkpoint_bytes(in.key_dim, in.value_dim)) {}
+
+  __device__ bool exist() const { return memory_ != nullptr; }
+  __device__ void move_to(const Segment& segment, int chunk) {
+    start_ = memory_ + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_;
+  }
+  __device__ int& shift(int warp) const { return reinterpret_cast<int*>(start_ + bytes_each_)[-1 - warp]; }
+
+  __device__ void store(int block, const Operand<S::kParts>& operand) const {
+#pragma unroll
+    for (int part = 0; part < S::kParts; ++part) {
+      const uint32_t(&words)[4] = operand.words[part];
+      if (block < key_blocks_) *at(block, part) = {words[0], words[1], words[2], words[3]};
+    }
+  }
+
+  __device__ Operand<S::kParts> load(int block) const {
+    Operand<S::kParts> operand;
+#pragma unroll
+    for (int part = 0; part < S::kParts; ++part) {
+      const uint4 words = block < key_blocks_ ? *at(block, part) : uint4{};
+      operand.words[part][0] = words.x, operand.words[part][1] = words.y, operand.words[part][2] = words.z,
+      operand.words[part][3] = words.w;
+    }
+    return operand;
+  }
+
+  // The first `threads` of the block share this.
+  __device__ void prefetch(int threads) const {
+    for (int byte = 128 * threadIdx.x; byte < bytes_each_ + 127; byte += 128 * threads)
+      prefetch_line(start_ + min(byte, bytes_each_ - 1));
+  }
+
+ private:
+  __device__ uint4* at(int block, int part) const {
+    return reinterpret_cast<uint4*>(start_) + ((warp_id() * key_blocks_ + block) * S::kParts + part) * kWarp +
+           lane_id();
+  }
+
+  char* memory_;
+  char* start_ = nullptr;
+  int key_blocks_, bytes_each_;
+};
+
+}  // namespace warpgauge::rwkv7::chunked
