@@ -1,8 +1,8 @@
 add_library(warpgauge_kernels STATIC
   common/device.cu
-  rwkv7/chunked_backward.cu rwkv7/chunked_forward.cu rwkv7/decode.cu
+  rwkv7/chunked/backward.cu rwkv7/chunked/carry.cu rwkv7/chunked/forward.cu rwkv7/chunked/scan.cu
+  rwkv7/decode.cu rwkv7/few_tokens.cu rwkv7/plan.cpp
   rwkv7/recurrent_backward.cu rwkv7/recurrent_forward.cu rwkv7/rwkv7.cu
-  rwkv7/chunked/forward.cu rwkv7/chunked/scan.cu rwkv7/few_tokens.cu rwkv7/plan.cpp
   softmax/softmax.cu
   sse/backward.cu sse/forward.cu
   topk/backward.cu topk/forward.cu topk/routing.cu

@@ -8,14 +8,13 @@
 namespace warpgauge::rwkv7 {
 namespace {
 
-constexpr int kThreads = 128;
-
-template <class StateIn, int kKeysIn, int kRowsIn, int kColumnsEachIn>
+template <class StateIn, int kKeysIn, int kRowsIn, int kThreadsIn>
 struct Layout {
   using State = StateIn;
   static constexpr int kKeys = kKeysIn;  // K, padded.
   static constexpr int kRows = kRowsIn;  // Of one thread.
-  static constexpr int kColumnsEach = kColumnsEachIn;
+  static constexpr int kColumnsEach = 4;
+  static constexpr int kThreads = kThreadsIn;
   static constexpr int kRowLanes = kKeys / kRows;
   static constexpr int kColumnLanes = kWarp / kRowLanes;
   static constexpr int kWarpColumns = kColumnLanes * kColumnsEach;
@@ -34,17 +33,42 @@ template <class T, class L>
 __device__ void stage(const Rwkv7Inputs& in, const Head& head, int first_step, int first_col,
                       typename L::Token* tokens) {
   const int count = min(L::kTokens, head.length - first_step);
-#pragma unroll 2
-  for (int at = threadIdx.x; at < count * L::kKeys; at += blockDim.x) {
-    const int key = at % L::kKeys;
-    const int64_t row = head.row(first_step + at / L::kKeys);
-    const bool has_value = key < L::kMostColumns && first_col + key < in.value_dim;
-    const float v = has_value ? load_as<T>(in.v, row * in.value_dim + first_col + key) : 0;
-    const Channel channel = load_channel<T>(in, row, key);
-    typename L::Token& to = tokens[at / L::kKeys];
-    to.r[key] = channel.r, to.decay_less_one[key] = channel.decay_less_one, to.k[key] = channel.k;
-    to.a[key] = channel.a, to.b[key] = channel.b;
-    if (key < L::kMostColumns) to.v[key] = v;
+  const int key = threadIdx.x % L::kKeys;
+  const bool gated = is_gated(in);
+  // All loads of a batch are in flight before the first is used.
+  constexpr int kBatch = 4;
+  constexpr int kTokensApart = L::kThreads > L::kKeys ? L::kThreads / L::kKeys : 1;
+  for (int own = key; own < L::kKeys; own += L::kThreads) {
+    for (int first = threadIdx.x / L::kKeys; first < count; first += kBatch * kTokensApart) {
+      struct {
+        T r, k, first, second, v, narrow_w;
+        float w;
+      } raw[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int token = first + i * kTokensApart;
+        const int64_t row = head.row(first_step + token), at = row * in.key_dim + own;
+        const auto element = [&](const void* tensor) { return static_cast<const T*>(tensor)[at]; };
+        if (token < count && own < L::kMostColumns && first_col + own < in.value_dim)
+          raw[i].v = static_cast<const T*>(in.v)[row * in.value_dim + first_col + own];
+        if (token >= count || own >= in.key_dim) continue;
+        raw[i].r = element(in.r), raw[i].k = element(in.k), raw[i].first = element(a_source(in)),
+        raw[i].second = element(b_source(in));
+        if (in.fp32_w)
+          raw[i].w = load_as<float>(in.w, at);
+        else
+          raw[i].narrow_w = element(in.w);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * kTokensApart >= count) break;
+        typename L::Token& to = tokens[first + i * kTokensApart];
+        const float2 ab = low_rank(gated, raw[i].first, raw[i].second);
+        to.r[own] = raw[i].r, to.k[own] = raw[i].k, to.a[own] = ab.x, to.b[own] = ab.y;
+        to.decay_less_one[own] = exp_less_one(raw[i].w + static_cast<float>(raw[i].narrow_w));
+        if (own < L::kMostColumns) to.v[own] = raw[i].v;
+      }
+    }
   }
 }
 
@@ -84,8 +108,8 @@ struct Patch {
 };
 
 template <class T, class L>
-__global__ void __launch_bounds__(kThreads)
-    few_tokens_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles) {
+__global__ void __launch_bounds__(L::kThreads)
+    few_tokens_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, unsigned lookahead) {
   static_assert(L::kMostColumns <= L::kKeys);
   using Stored = typename L::Stored;
   __shared__ typename L::Token tokens[L::kTokens];
@@ -108,6 +132,12 @@ __global__ void __launch_bounds__(kThreads)
   if (first_col == 0) zero_unserved_outputs<T>(p, head, states.skipped);
   if (states.skipped) return;
   stage<T, L>(in, head, 0, first_col, tokens);
+  // Blocks that start together also compute together, so each fetches a later one's state to keep the memory busy.
+  if (threadIdx.x == 0 && first_col == 0 && lookahead > 0 && head.index + lookahead < gridDim.x / column_tiles) {
+    const StateMemory later = HeadStates(p, Head(in, head.index + lookahead)).initial;
+    const unsigned bytes = in.key_dim * in.value_dim * sizeof(typename L::State);
+    if (later.data != nullptr && bytes % 16 == 0) prefetch_bulk(later.data, bytes);
+  }
 
   Patch<L> patch;
 #pragma unroll
@@ -132,7 +162,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int at = 0; at < L::kColumnsEach; ++at) mine = at == own ? o[at] : mine;
     if (own < L::kColumnsEach && col < in.value_dim)
-      static_cast<T*>(p.o)[head.row(step) * in.value_dim + col + own] = mine;
+      static_cast<T*>(p.o)[head.row(step) * in.value_dim + col + own] = in.scale * mine;
   }
 #pragma unroll
   for (int row = 0; row < L::kRows; ++row) {
@@ -146,8 +176,11 @@ __global__ void __launch_bounds__(kThreads)
 template <class T, class L>
 Status launch_layout(const Rwkv7Forward& args, Stream stream) {
   const unsigned tiles = ceil_div(args.in.value_dim, L::kMostColumns);
-  const Grid grid{.blocks = args.in.sequences * args.in.heads * tiles, .threads = kThreads, .early_start = true};
-  return launch("few_tokens", few_tokens_kernel<T, L>, grid, stream, args, tiles);
+  const Grid grid{.blocks = args.in.sequences * args.in.heads * tiles, .threads = L::kThreads, .early_start = true};
+  return launch("few_tokens", few_tokens_kernel<T, L>, grid, stream, args, tiles,
+                static_cast<unsigned>(current_device().multiprocessors *
+                                      (std::getenv("WG_AHEAD") ? std::atoi(std::getenv("WG_AHEAD")) : 4)) /
+                    tiles);
 }
 
 }  // namespace
@@ -155,9 +188,9 @@ Status launch_layout(const Rwkv7Forward& args, Stream stream) {
 Status launch_few_tokens(const Rwkv7Forward& args, Stream stream) {
   return with_type(args.in.dtype, [&]<class T>(T) {
     return with_type(args.pool.slots == nullptr ? DType::fp32 : args.pool.dtype, [&]<class State>(State) {
-      if (args.in.key_dim <= 64) return launch_layout<T, Layout<State, 64, 8, 4>>(args, stream);
-      return args.in.key_dim <= 128 ? launch_layout<T, Layout<State, 128, 16, 4>>(args, stream)
-                                    : launch_layout<T, Layout<State, 256, 16, 4>>(args, stream);
+      if (args.in.key_dim <= 64) return launch_layout<T, Layout<State, 64, 8, 128>>(args, stream);
+      return args.in.key_dim <= 128 ? launch_layout<T, Layout<State, 128, 16, 128>>(args, stream)
+                                    : launch_layout<T, Layout<State, 256, 16, 128>>(args, stream);
     });
   });
 }

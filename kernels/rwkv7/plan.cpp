@@ -1,6 +1,7 @@
 #include "rwkv7/plan.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace warpgauge::rwkv7 {
 namespace {
@@ -10,12 +11,17 @@ using chunked::kChunk;
 
 constexpr int kReservedShared = 1024;  // The driver's share of each block.
 constexpr int kStaticShared = 1024;
+constexpr int kMostProducers = 8;
 constexpr int kMostFewTokens = 8;
 constexpr int kShortestSegment = 8 * kChunk;
 
-// Costs are in the time that one multiprocessor takes for one chunk.
-constexpr double kBlockCost = 8;
-constexpr double kSummaryShare = 0.85;
+// What a chunk costs a multiprocessor that has one block, and one that has two, as measured on an H100.
+struct Cost {
+  double alone, paired;
+};
+constexpr Cost kForwardCost{1, 2.3}, kSummaryCost{0.9, 2.1}, kBackwardCost{4, 5.6}, kCarryCost{1.1, 2.6};
+constexpr double kChunksToStartABlock = 6;
+constexpr double kLaunchCost = 5;
 constexpr double kScanStepCost = 1.2;
 
 int64_t divided_up(int64_t count, int64_t step) { return (count + step - 1) / step; }
@@ -25,48 +31,92 @@ bool are_aligned(Pointers... pointers) {
   return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
 }
 
-// A multiprocessor with one block gives it all the slots that fit. With more blocks, two of them hide each other's
-// waits.
-int slots_for(Config config, int64_t blocks, const Device& device) {
-  const int alone = std::min({chunked::kMostSlots, config.most_warps() - config.consumers(),
-                              (device.shared_bytes - kStaticShared) / config.slot_bytes()});
-  const int shared = std::min(config.most_warps() / 2 - config.consumers(),
-                              ((device.shared_bytes - kReservedShared) / 2 - kStaticShared) / config.slot_bytes());
-  return blocks > device.multiprocessors && shared >= 3 ? shared : alone;
+int knob(const char* name, int fallback) { return std::getenv(name) ? std::atoi(std::getenv(name)) : fallback; }
+
+struct Room {
+  int slot_bytes;
+  int other_bytes = 0;
+  int most_producers = kMostProducers;
+  int fewest_paired = 3;  // Producers below which a block is better alone.
+};
+
+Room backward_room(Config config) {
+  return {config.backward_slot_bytes(), config.exchange_bytes(), chunked::kBackwardProducers, 2};
 }
 
+// A multiprocessor with one block gives it all its warps and memory. With more blocks, two of them hide each other's
+// waits.
+Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
+  const auto sharing = [&](int neighbours) {
+    const int bytes = std::min((device.shared_bytes + kReservedShared) / neighbours - kReservedShared,
+                               device.shared_bytes - kStaticShared);
+    const int slots = std::min(chunked::kMostSlots, (bytes - room.other_bytes) / room.slot_bytes);
+    return Crew{std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()}), slots};
+  };
+  return sharing(blocks > device.multiprocessors && sharing(2).producers >= room.fewest_paired ? 2 : 1);
+}
+
+// The last segment needs no summary, and the first no map.
 int64_t summary_blocks(int64_t heads, int64_t segments) { return heads * std::max<int64_t>(2 * segments - 3, 0); }
 
-double cost_of(int64_t heads, int64_t chunks, int64_t segments, const Device& device) {
-  const auto waves = [&](int64_t blocks) { return static_cast<double>(divided_up(blocks, device.multiprocessors)); };
-  const auto each = static_cast<double>(divided_up(chunks, segments));
-  return waves(heads * segments) * (each + kBlockCost) +
-         waves(summary_blocks(heads, segments)) * (kSummaryShare * each + kBlockCost) +
-         (segments > 2 ? kBlockCost + kScanStepCost * static_cast<double>(segments) : 0);
-}
+struct CostModel {
+  Cost main, summary;
+  bool pairs;
+  int multiprocessors;
 
-TimeSplit split_for(const Rwkv7Inputs& in, const Device& device) {
+  double pass(Cost cost, int64_t blocks, int64_t chunks) const {
+    const int64_t each = divided_up(blocks, multiprocessors);
+    const int64_t paired = pairs ? each / 2 : 0;
+    return (static_cast<double>(paired) * cost.paired + static_cast<double>(each - 2 * paired) * cost.alone) *
+           (static_cast<double>(chunks) + kChunksToStartABlock);
+  }
+
+  double of(int64_t heads, int64_t chunks, int64_t segments) const {
+    const int64_t each = divided_up(chunks, segments);
+    return pass(main, heads * segments, each) + pass(summary, summary_blocks(heads, segments), each) +
+           (segments > 1 ? kLaunchCost : 0) +
+           (segments > 2 ? kLaunchCost + kScanStepCost * static_cast<double>(segments) : 0);
+  }
+};
+
+TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device& device) {
+  const CostModel model{main, summary, config_for(in).size == 64, device.multiprocessors};
   const TimeSplit whole{0, in.sequences};
-  if (in.sequences == 0 || in.heads == 0) return whole;
+  if (in.sequences == 0 || in.heads == 0 || config_for(in).size == 0) return whole;
   // Packed lengths are on the device. They are planned as one sequence, and only those longer than a segment are cut.
   const bool packed = in.cu_seqlens != nullptr;
   const int64_t heads = packed ? in.heads : in.sequences * in.heads;
   const int64_t length = packed ? in.tokens : in.tokens / in.sequences;
   const int64_t chunks = divided_up(length, kChunk);
-  if (heads >= device.multiprocessors) return whole;
+  if (heads > device.multiprocessors) return whole;
   int64_t best = 1;
-  double least = 0.9 * cost_of(heads, chunks, 1, device);
+  double least = 0.95 * model.of(heads, chunks, 1);
   for (int64_t segments = 2;
        segments <= std::min<int64_t>(length / kShortestSegment, 4 * device.multiprocessors / heads); ++segments) {
-    const double cost = cost_of(heads, chunks, segments, device);
+    const double cost = model.of(heads, chunks, segments);
     if (cost >= least) continue;
     least = cost;
     best = segments;
   }
+  best = knob(main.alone > 1 ? "WG_BSEG" : "WG_SEG", best);
   if (best == 1) return whole;
   const int64_t tokens = divided_up(chunks, best) * kChunk;
   return {static_cast<int>(tokens),
           packed ? in.tokens / tokens + in.sequences : in.sequences * divided_up(length, tokens)};
+}
+
+Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summary, const Device& device) {
+  const Config config = config_for(in);
+  const int64_t sequences = in.cu_seqlens == nullptr ? in.sequences : 1;
+  const int64_t segments = split.tokens == 0 ? 1 : divided_up(in.tokens / sequences, split.tokens);
+  return {Kernel::chunked, config, split,
+          crew_for(config, main, std::max(sequences * segments, in.sequences) * in.heads, device),
+          crew_for(config, summary, summary_blocks(sequences * in.heads, segments), device)};
+}
+
+bool can_chunk(const Rwkv7Inputs& in, Room room, const Device& device) {
+  return config_for(in).size > 0 && are_aligned(in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
+         crew_for(config_for(in), room, 1, device).slots > 0;
 }
 
 bool is_short(const Rwkv7Inputs& in) { return in.tokens <= kMostFewTokens * in.sequences; }
@@ -79,18 +129,26 @@ size_t TimeSplit::workspace_bytes(const Rwkv7Inputs& in) const {
 
 Config config_for(const Rwkv7Inputs& in) {
   const int widest = std::max(in.key_dim, in.value_dim);
-  // Offsets within a chunk are 32-bit.
+  // The kernels count quads of elements in 32 bits.
   if (in.algorithm == Rwkv7Algorithm::recurrent || in.dtype == DType::fp32 || widest > 128 ||
-      (in.key_dim | in.value_dim) % 8 != 0 || in.heads > 1 << 16)
+      (in.key_dim | in.value_dim) % 8 != 0 || in.heads > 1 << 16 || in.tokens * in.heads * widest >= int64_t{1} << 34)
     return {};
   return {widest <= 64 ? 64 : 128, in.dtype == DType::bf16 ? 1 : 2};
 }
 
 TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device) {
-  return config_for(in).size == 0 ? TimeSplit{0, in.sequences} : split_for(in, device);
+  return split_for(in, kForwardCost, kSummaryCost, device);
 }
 
-ForwardPlan plan(const Rwkv7Forward& args, const Device& device) {
+TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device) {
+  return split_for(in, kBackwardCost, kCarryCost, device);
+}
+
+bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
+  return can_chunk(in, backward_room(config_for(in)), device);
+}
+
+Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   const bool narrow_state = args.pool.slots != nullptr && args.pool.dtype != DType::fp32;
   if (in.algorithm == Rwkv7Algorithm::automatic && args.checkpoints.data == nullptr && is_short(in) &&
@@ -99,16 +157,21 @@ ForwardPlan plan(const Rwkv7Forward& args, const Device& device) {
         in.cu_seqlens == nullptr && in.tokens == in.sequences && in.value_dim % (narrow_state ? 8 : 4) == 0;
     return {one_token ? Kernel::decode : Kernel::few_tokens};
   }
-  const Config config = config_for(in);
-  if (config.size == 0 || !are_aligned(in.r, in.w, in.k, in.v, in.kk, in.a, in.b, args.o) ||
-      slots_for(config, 1, device) < 1)
+  const Room room{config_for(in).slot_bytes()};
+  if (!can_chunk(in, room, device) || !are_aligned(args.o) ||
+      (args.checkpoints.data != nullptr && !trains_chunked(in, device)))
     return {};
-  const TimeSplit split = args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : split_for(in, device);
-  const int64_t sequences = in.cu_seqlens == nullptr ? in.sequences : 1;
-  const int64_t segments = split.tokens == 0 ? 1 : divided_up(in.tokens / sequences, split.tokens);
-  return {Kernel::chunked, config, split,
-          slots_for(config, std::max(sequences * segments, in.sequences) * in.heads, device),
-          slots_for(config, summary_blocks(sequences * in.heads, segments), device)};
+  return chunked_plan(in, args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : forward_split(in, device), room,
+                      room, device);
+}
+
+Plan plan(const Rwkv7Backward& args, const Device& device) {
+  const Rwkv7Inputs& in = args.in;
+  if (!trains_chunked(in, device) ||
+      !are_aligned(args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db))
+    return {};
+  const Config config = config_for(in);
+  return chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
 }
 
 }  // namespace warpgauge::rwkv7

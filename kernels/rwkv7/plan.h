@@ -17,19 +17,28 @@ struct TimeSplit {
   size_t workspace_bytes(const Rwkv7Inputs& in) const;
 };
 
-struct ForwardPlan {
+struct Crew {
+  int producers = 0;
+  int slots = 0;
+};
+
+struct Plan {
   Kernel kernel = Kernel::recurrent;
   // The rest is for the chunked kernel.
   chunked::Config config;
   TimeSplit split;
-  int slots = 0;
-  int summary_slots = 0;
+  Crew crew, summary_crew;
 };
 
 // The configuration that serves these sizes and types, or one of size 0.
 chunked::Config config_for(const Rwkv7Inputs& in);
-// What a forward call would do with a workspace, whatever its pointers' alignment.
+// What a call would do with a workspace, whatever its pointers' alignment.
 TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device);
-ForwardPlan plan(const Rwkv7Forward& args, const Device& device);
+TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device);
+// Whether checkpoints have the chunked kernels' format. Both passes must agree, so only the inputs decide.
+bool trains_chunked(const Rwkv7Inputs& in, const Device& device);
+
+Plan plan(const Rwkv7Forward& args, const Device& device);
+Plan plan(const Rwkv7Backward& args, const Device& device);
 
 }  // namespace warpgauge::rwkv7

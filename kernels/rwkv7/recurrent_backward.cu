@@ -5,6 +5,7 @@
 // A block walks its head's segments backwards. It replays a segment from its checkpoint, keeping every fourth state,
 // and then rebuilds four states at a time in registers. Wide states are taken in tiles of columns, one after another.
 #include "rwkv7/kernels.cuh"
+#include "rwkv7/states.cuh"
 
 namespace warpgauge::rwkv7 {
 namespace {
@@ -43,6 +44,7 @@ class Walker {
         scratch_(scratch + blockIdx.x * scratch_per_head(p.in)) {}
 
   __device__ void run() {
+    zero_padding_gradients<T>(p_, head_);
     const int64_t state_size = in_.key_dim * in_.value_dim;
     const int last = max(head_.length - 1, 0) / kSegment * kSegment;
     for (int step = last; step >= 0; step -= kSegment) {

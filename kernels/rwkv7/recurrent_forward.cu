@@ -38,12 +38,6 @@ struct Layout {
   };
 };
 
-// Half the cost of expm1f. It keeps full relative precision near 0, where errors would compound.
-__device__ float exp_less_one(float w) {
-  const float series = w + w * w * (1 / 2.0F + w * (1 / 6.0F + w * (1 / 24.0F + w * (1 / 120.0F + w * (1 / 720.0F)))));
-  return fabsf(w) < 0.25F ? series : fast_exp(w) - 1;
-}
-
 // Four elements as they were loaded. They are converted only when needed, so that the load does not stall.
 template <class T>
 __device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool aligned) {

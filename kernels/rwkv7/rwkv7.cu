@@ -24,24 +24,19 @@ Status check(const Rwkv7Inputs& in) {
   return all_present(in.r, in.w, in.k, in.v, in.a) ? Status{} : invalid("an input is null");
 }
 
-bool fits_chunks(const Rwkv7Inputs& in, int head_size) {
-  return in.algorithm != Rwkv7Algorithm::recurrent && in.dtype == DType::bf16 && in.key_dim == head_size &&
-         in.value_dim == head_size && in.heads <= 1 << 16;
-}
-
-bool can_chunk(const Rwkv7Inputs& in, int head_size, size_t shared_bytes) {
-  return fits_chunks(in, head_size) && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
-         shared_bytes + 1024 <= static_cast<size_t>(current_device().shared_bytes);
-}
-
-// Decides the checkpoints' format, so it may depend on nothing but the inputs.
-bool trains_chunked(const Rwkv7Inputs& in) {
-  return can_chunk(in, 64, std::max(chunked_forward_shared_bytes(64), chunked_backward_shared_bytes()));
+Status check_pool(const Rwkv7Forward& args) {
+  const Rwkv7Pool& pool = args.pool;
+  if (pool.states == nullptr && pool.slots == nullptr) return {};
+  if (pool.slots == nullptr || pool.entries < 0 || (pool.states == nullptr && pool.entries > 0))
+    return invalid("a pool needs states, their number of entries, and slots");
+  if (args.in.initial_state != nullptr || args.final_state != nullptr || args.checkpoints.data != nullptr)
+    return invalid("a pool takes the place of initial_state and final_state, and has no checkpoints");
+  return with_type(pool.dtype, [](auto) { return Status{}; });
 }
 
 Status cannot_chunk() {
   return unsupported(
-      "the chunked kernels take bf16 aligned to 16 bytes, with K = V = 64 (or 128 without gradients), on a GPU with "
+      "the chunked kernels take bf16 or fp16 aligned to 16 bytes, with K and V multiples of 8 up to 128, on a GPU with "
       "enough shared memory");
 }
 
@@ -49,47 +44,38 @@ Status misaligned_for_checkpoints() {
   return invalid("with checkpoints, outputs and gradients must be aligned to 16 bytes if the inputs are");
 }
 
-}  // namespace
-}  // namespace rwkv7
+bool is_small_shared(const char* variant) { return variant != nullptr && std::strcmp(variant, kRwkv7SmallShared) == 0; }
 
-size_t rwkv7_forward_workspace(const Rwkv7Inputs& in) {
-  return rwkv7::check_sizes(in).ok() ? rwkv7::forward_split(in, current_device()).workspace_bytes(in) : 0;
+Device device_for(const char* variant) {
+  Device device = current_device();
+  if (is_small_shared(variant)) device.shared_bytes = std::min(device.shared_bytes, 99 << 10);
+  return device;
 }
 
-size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in) {
-  using namespace rwkv7;
-  if (!check_sizes(in).ok()) return 0;
+// Room for either format, since alignment decides between them.
+size_t needed_checkpoint_bytes(const Rwkv7Inputs& in) {
   const size_t plain = round_up(checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim * sizeof(float), 16);
-  return fits_chunks(in, 64) ? std::max(plain, checkpoint_slots(in, kChunk) * sizeof(PackedState)) : plain;
+  const chunked::Config config = config_for(in);
+  return config.size == 0 ? plain
+                          : std::max<size_t>(plain, checkpoint_slots(in, chunked::kChunk) *
+                                                        config.checkpoint_bytes(in.key_dim, in.value_dim));
 }
 
-size_t rwkv7_backward_workspace(const Rwkv7Backward& args) {
-  if (!rwkv7::check_sizes(args.in).ok()) return 0;
-  return rwkv7::recurrent_backward_scratch(args.in) +
-         (args.checkpoints.data == nullptr ? rwkv7_checkpoint_bytes(args.in) : 0);
+// A model keeps every layer's saved checkpoints at once, so they may take little more than two bytes of each state
+// element for every 16 tokens. Larger ones live only during the backward call.
+bool can_save_checkpoints(const Rwkv7Inputs& in) {
+  const chunked::Config config = config_for(in);
+  return config.size == 0 || 8 * config.checkpoint_bytes(in.key_dim, in.value_dim) <= 17 * in.key_dim * in.value_dim;
 }
 
-Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
-  using namespace rwkv7;
-  const Rwkv7Inputs& in = args.in;
-  if (const Status status = check(in); !status.ok()) return status;
-  if (in.sequences == 0 || in.heads == 0) return nothing_to_do();
-  if (in.tokens > 0 && args.o == nullptr) return invalid("o is null");
-  const bool must_chunk = in.algorithm == Rwkv7Algorithm::chunked;
+size_t backward_scratch_bytes(const Rwkv7Inputs& in) {
+  const Device& device = current_device();
+  return round_up(std::max({recurrent_backward_scratch(in), forward_split(in, device).workspace_bytes(in),
+                            backward_split(in, device).workspace_bytes(in)}),
+                  256);
+}
 
-  if (args.checkpoints.data != nullptr) {
-    if (const Status status = check_workspace(args.checkpoints, rwkv7_checkpoint_bytes(in)); !status.ok())
-      return status;
-    if (trains_chunked(in)) return aligned_to(16, args.o) ? launch_chunked(args, stream) : misaligned_for_checkpoints();
-    return must_chunk ? cannot_chunk() : launch_recurrent(args, stream);
-  }
-  const ForwardPlan chosen = plan(args, current_device());
-  if (must_chunk && chosen.kernel != Kernel::chunked) return cannot_chunk();
-  if (args.variant != nullptr && std::strcmp(args.variant, "k64_v32") == 0 && in.algorithm == Rwkv7Algorithm::automatic)
-    return launch_few_tokens(args, stream);
-  if (args.variant != nullptr && !must_chunk) return launch_recurrent(args, stream);
-  if (const Status status = check_workspace(args.workspace, chosen.split.workspace_bytes(in)); !status.ok())
-    return status;
+Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream stream) {
   switch (chosen.kernel) {
     case Kernel::decode:
       return launch_decode(args, stream);
@@ -102,6 +88,50 @@ Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
   }
 }
 
+}  // namespace
+}  // namespace rwkv7
+
+size_t rwkv7_forward_workspace(const Rwkv7Inputs& in) {
+  return rwkv7::check_sizes(in).ok() ? rwkv7::forward_split(in, current_device()).workspace_bytes(in) : 0;
+}
+
+size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in) {
+  using namespace rwkv7;
+  return check_sizes(in).ok() && can_save_checkpoints(in) ? needed_checkpoint_bytes(in) : 0;
+}
+
+size_t rwkv7_backward_workspace(const Rwkv7Backward& args) {
+  using namespace rwkv7;
+  if (!check_sizes(args.in).ok()) return 0;
+  const bool saved = args.checkpoints.data != nullptr && can_save_checkpoints(args.in);
+  return backward_scratch_bytes(args.in) + (saved ? 0 : needed_checkpoint_bytes(args.in));
+}
+
+Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
+  using namespace rwkv7;
+  const Rwkv7Inputs& in = args.in;
+  if (const Status status = check(in); !status.ok()) return status;
+  if (in.sequences == 0 || in.heads == 0) return nothing_to_do();
+  if (const Status status = check_pool(args); !status.ok()) return status;
+  if (in.tokens > 0 && args.o == nullptr) return invalid("o is null");
+
+  Rwkv7Forward p = args;
+  const Device device = device_for(args.variant);
+  if (is_small_shared(args.variant)) p.variant = nullptr;
+  if (p.variant != nullptr && p.checkpoints.data == nullptr && in.algorithm != Rwkv7Algorithm::chunked)
+    return launch_recurrent(p, stream);
+  if (!can_save_checkpoints(in)) p.checkpoints = {};
+  const Plan chosen = plan(p, device);
+  const bool chunked = chosen.kernel == Kernel::chunked;
+  if (p.checkpoints.data != nullptr) {
+    if (const Status status = check_workspace(p.checkpoints, needed_checkpoint_bytes(in)); !status.ok()) return status;
+    if (!chunked && trains_chunked(in, device)) return misaligned_for_checkpoints();
+  }
+  if (!chunked && in.algorithm == Rwkv7Algorithm::chunked) return cannot_chunk();
+  if (const Status status = check_workspace(p.workspace, chosen.split.workspace_bytes(in)); !status.ok()) return status;
+  return launch_planned(p, chosen, stream);
+}
+
 Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream stream) {
   using namespace rwkv7;
   const Rwkv7Inputs& in = args.in;
@@ -110,25 +140,28 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   if (in.tokens > 0 &&
       !all_present(args.d_o, args.dr, args.dw, args.dk, args.dv, a_source_gradient(args), b_source_gradient(args)))
     return invalid("a gradient is null");
+  if (args.variant != nullptr && !is_small_shared(args.variant)) return unknown_variant();
   if (const Status status = check_workspace(workspace, rwkv7_backward_workspace(args)); !status.ok()) return status;
 
-  const bool saved = args.checkpoints.data != nullptr;
-  const bool chunked =
-      trains_chunked(in) && aligned_to(16, args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db);
-  if (saved && trains_chunked(in) && !chunked) return misaligned_for_checkpoints();
-  if (in.algorithm == Rwkv7Algorithm::chunked && !chunked) return cannot_chunk();
+  const Device device = device_for(args.variant);
+  const Plan chosen = plan(args, device);
+  const bool chunked = chosen.kernel == Kernel::chunked;
+  const bool saved = args.checkpoints.data != nullptr && can_save_checkpoints(in);
+  if (saved && !chunked && trains_chunked(in, device)) return misaligned_for_checkpoints();
+  if (!chunked && in.algorithm == Rwkv7Algorithm::chunked) return cannot_chunk();
 
   Rwkv7Backward p = args;
-  if (!saved)
-    p.checkpoints = {static_cast<char*>(workspace.data) + recurrent_backward_scratch(in), rwkv7_checkpoint_bytes(in)};
-  Status status = check_workspace(p.checkpoints, rwkv7_checkpoint_bytes(in));
+  const Workspace scratch{workspace.data, backward_scratch_bytes(in)};
+  if (!saved) p.checkpoints = {static_cast<char*>(workspace.data) + scratch.bytes, needed_checkpoint_bytes(in)};
+  Status status = check_workspace(p.checkpoints, needed_checkpoint_bytes(in));
   if (status.ok() && !saved) {
-    Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints};
-    rebuild.in.r = in.k;  // States do not depend on r, so this pass need not fetch it from memory.
-    status = chunked ? launch_chunked(rebuild, stream) : launch_recurrent(rebuild, stream);
+    Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints, .workspace = scratch};
+    if (!chunked) rebuild.in.r = in.k;  // States do not depend on r, so this pass need not fetch it from memory.
+    status = launch_planned(rebuild, chunked ? plan(rebuild, device) : Plan{}, stream);
   }
   if (!status.ok()) return status;
-  return chunked ? launch_chunked(p, stream) : launch_recurrent(p, static_cast<float*>(workspace.data), stream);
+  return chunked ? chunked::launch_backward(p, chosen, scratch.data, stream)
+                 : launch_recurrent(p, static_cast<float*>(scratch.data), stream);
 }
 
 }  // namespace warpgauge

@@ -5,6 +5,12 @@
 
 namespace warpgauge::rwkv7 {
 
+// Half the cost of expm1f. It keeps full relative precision near 0, where errors would compound.
+__device__ inline float exp_less_one(float w) {
+  const float series = w + w * w * (1 / 2.0F + w * (1 / 6.0F + w * (1 / 24.0F + w * (1 / 120.0F + w * (1 / 720.0F)))));
+  return fabsf(w) < 0.25F ? series : fast_exp(w) - 1;
+}
+
 // A (K, V) matrix in global memory, or null.
 struct StateMemory {
   void* data = nullptr;
@@ -62,6 +68,20 @@ __device__ void zero_unserved_outputs(const Rwkv7Forward& p, const Head& head, b
   const bool is_last = head.sequence + 1 == p.in.sequences;
   if (p.o != nullptr && (skipped || is_last))
     zero_tokens<T>(p.o, p.in, head.head, p.in.value_dim, skipped ? head.start : end, is_last ? p.in.tokens : end);
+}
+
+template <class T>
+__device__ void zero_padding_gradients(const Rwkv7Backward& p, const Head& head) {
+  const Rwkv7Inputs& in = p.in;
+  const int end = head.start + head.length;
+  if (head.sequence + 1 < in.sequences || end == in.tokens) return;
+  for (void* tensor : {p.dr, p.dk, a_source_gradient(p), b_source_gradient(p)})
+    zero_tokens<T>(tensor, in, head.head, in.key_dim, end, in.tokens);
+  zero_tokens<T>(p.dv, in, head.head, in.value_dim, end, in.tokens);
+  if (in.fp32_w)
+    zero_tokens<float>(p.dw, in, head.head, in.key_dim, end, in.tokens);
+  else
+    zero_tokens<T>(p.dw, in, head.head, in.key_dim, end, in.tokens);
 }
 
 }  // namespace warpgauge::rwkv7

@@ -172,21 +172,13 @@ class CudaBackend final : public GpuBackend {
 
   Replay record(const std::function<void()>& work, bool capturable) override {
     const std::shared_ptr<CUgraphExec_st> graph = capturable ? capture(work) : nullptr;
-    return {graph ? "graph" : "events", [this, graph, work] {
-              spin(100'000);  // Lets the host enqueue everything before the first event is reached.
-              check(cudaEventRecord(start_.get(), stream_.get()));
-              if (graph) {
-                check(cudaGraphLaunch(graph.get(), stream_.get()));
-              } else {
-                work();
-                check(cudaDeviceSynchronize());  // Work that was left running on another stream counts too.
-              }
-              check(cudaEventRecord(stop_.get(), stream_.get()));
-              check(cudaEventSynchronize(stop_.get()));
-              float milliseconds = 0;
-              check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()));
-              return milliseconds * 1e-3;
-            }};
+    const auto launch = [this, graph, work] {
+      if (graph) return check(cudaGraphLaunch(graph.get(), stream_.get()));
+      work();
+      check(cudaDeviceSynchronize());  // Work that was left running on another stream counts too.
+    };
+    return {graph ? "graph" : "events",
+            [this, launch, own_cost = timer_cost()] { return std::max(between_events(launch) - own_cost, 0.0); }};
   }
 
   void copy(Copier copier, char* to, const char* from, int64_t bytes) override {
@@ -207,6 +199,25 @@ class CudaBackend final : public GpuBackend {
     if (view.count() == 0) return;
     kernel<<<std::min<int64_t>(view.count() / kThreads + 1, 4096), kThreads, 0, stream>>>(view, view.count(), args...);
     check(cudaGetLastError());
+  }
+
+  double between_events(const std::function<void()>& work) {
+    spin(100'000);  // Lets the host enqueue everything before the first event is reached.
+    check(cudaEventRecord(start_.get(), stream_.get()));
+    work();
+    check(cudaEventRecord(stop_.get(), stream_.get()));
+    check(cudaEventSynchronize(stop_.get()));
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()));
+    return milliseconds * 1e-3;
+  }
+
+  // What two events measure with nothing between them.
+  double timer_cost() {
+    for (int round = 0; round < 5 && !timer_measured_; ++round)
+      timer_cost_ = std::min(timer_cost_, between_events([] {}));
+    timer_measured_ = true;
+    return timer_cost_;
   }
 
   void spin(int64_t cycles) {
@@ -257,6 +268,8 @@ class CudaBackend final : public GpuBackend {
   std::shared_ptr<CUevent_st> start_ = make_event(), stop_ = make_event();
   cudaDeviceProp properties_{};
   char bus_id_[32] = {};
+  double timer_cost_ = 1;
+  bool timer_measured_ = false;
   std::mutex lanes_mutex_;
   std::vector<Lane> idle_lanes_;
   std::shared_ptr<char> device_sums_ = make_device_memory(kMostPendingSums * sizeof(uint64_t));

@@ -9,6 +9,9 @@ namespace {
 
 constexpr double kReplaySeconds = 1.5e-3;
 constexpr double kMostCalls = 256;
+constexpr double kCachedShare = 0.5;
+constexpr double kRefreshedShare = 0.22;
+constexpr double kFewestCachedCalls = 16;
 constexpr double kMostBytes = 8e9;
 // What a repetition of a nondeterministic kernel shows the reference, over all of its calls.
 constexpr int64_t kPartsOfUnrepeatedCalls = 16;
@@ -20,8 +23,10 @@ int calls_for(const Subject& subject, double estimate) {
   const double footprint = subject.problem.footprint_bytes();
   const double sets = rotating_sets(footprint);
   double calls = sets * std::ceil(std::min(kReplaySeconds / std::max(estimate, 1e-9), kMostCalls) / sets);
-  if (sets * footprint < backend.cache_bytes() && !std::getenv("WG_ALL"))
-    calls = std::clamp(std::floor(backend.cache_bytes() / 2 / footprint), sets, calls);
+  // New inputs take more of the cache than old ones that are read again, so a case that belongs there gets fewer calls.
+  if (sets * subject.problem.op->bytes(subject.problem) < kCachedShare * backend.cache_bytes())
+    calls =
+        std::min(calls, std::max(kFewestCachedCalls, std::floor(kRefreshedShare * backend.cache_bytes() / footprint)));
   const double room =
       std::min(kMostBytes, backend.free_bytes() / 2) / (footprint + static_cast<double>(subject.workspace_bytes));
   return static_cast<int>(std::max(1.0, std::min(calls, room)));
@@ -55,7 +60,7 @@ void TimedCalls::refresh() {
     subject_.stage(*set);
   }
   Backend& backend = subject_.backend;
-  if (calls() * subject_.problem.footprint_bytes() < backend.cache_bytes() && !std::getenv("WG_COLD")) {
+  if (calls() * subject_.problem.footprint_bytes() < backend.cache_bytes()) {
     for (const auto& set : sets_) {
       for (const auto& [name, view] : set->call().inputs) backend.warm(view);
     }

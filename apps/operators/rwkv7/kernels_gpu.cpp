@@ -57,7 +57,9 @@ Rwkv7Backward backward_arguments(const Call& call) {
           is_gated(*call.problem) ? call.out("dkk") : nullptr,
           call.out("da"),
           is_gated(*call.problem) ? nullptr : call.out("db"),
-          call.out<float>("dinitial_state")};
+          call.out<float>("dinitial_state"),
+          {},
+          call.variant};
 }
 
 std::string run_forward(const Call& call, Rwkv7Algorithm algorithm) {
@@ -96,9 +98,11 @@ Runner backward_runner(const Case& problem, Rwkv7Algorithm algorithm) {
   if (saved) {
     runner.stage_inputs = [=](const Call& call) {
       // dv has the shape of o, and the backward call overwrites it.
-      kernel_of(rwkv7_forward(
-          {.in = inputs_of(call, algorithm), .o = call.out("dv"), .checkpoints = {call.workspace, checkpoint_bytes}},
-          stream_of(call)));
+      kernel_of(rwkv7_forward({.in = inputs_of(call, algorithm),
+                               .o = call.out("dv"),
+                               .checkpoints = {call.workspace, checkpoint_bytes},
+                               .variant = call.variant},
+                              stream_of(call)));
     };
   }
   return runner;
@@ -158,7 +162,7 @@ void bind_rwkv7_kernels(Operators& operators) {
       };
     }
     forward.implementation("recurrent").variants = list_variants(rwkv7_variant);
-    forward.implementation("tuned").variants = {"k64_v32"};
+    forward.implementation("tuned").variants = backward.implementation("tuned").variants = {kRwkv7SmallShared};
     bind_baselines(forward, forward_arguments);
     bind_baselines(backward, backward_arguments);
   }

@@ -65,6 +65,7 @@ struct Rwkv7Backward {
   void* db = nullptr;
   float* dinitial_state = nullptr;  // Optional.
   Workspace checkpoints;            // Optional: from a forward call with the very same `in`. Only read.
+  const char* variant = nullptr;
 };
 
 Status rwkv7_forward(const Rwkv7Forward& args, Stream stream);
@@ -72,9 +73,11 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
 
 // These look at sizes, types and the current GPU, and at whether `cu_seqlens` and `checkpoints` are set.
 size_t rwkv7_forward_workspace(const Rwkv7Inputs& in);
-size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in);
+size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in);  // Zero where the backward call always makes its own.
 size_t rwkv7_backward_workspace(const Rwkv7Backward& args);
 
+// A variant that plans as if the GPU had the 99 KB of shared memory of sm_86. Give it to both calls.
+inline constexpr const char* kRwkv7SmallShared = "shared_99k";
 // The name of an entry of the recurrent forward kernel's tuning table, or null past its end.
 const char* rwkv7_variant(int index);
 

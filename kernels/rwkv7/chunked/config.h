@@ -4,7 +4,8 @@
 namespace warpgauge::rwkv7::chunked {
 
 inline constexpr int kChunk = 16;  // Tokens, and the side of every fragment.
-inline constexpr int kMostSlots = 8;
+inline constexpr int kMostSlots = 12;
+inline constexpr int kBackwardProducers = 3;
 
 struct Config {
   int size = 0;   // K and V are padded to this.
@@ -21,9 +22,14 @@ struct Config {
   constexpr int triangles_bytes() const { return 4 * block_bytes() + kChunk * (kChunk + 4) * 4; }
   constexpr int slot_bytes() const {
     const int decay_or_triangles = tile_bytes(4) > triangles_bytes() ? tile_bytes(4) : triangles_bytes();
-    return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 32;
+    return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 48;
   }
   constexpr int backward_slot_bytes() const { return slot_bytes() + tile_bytes(2) + tile_bytes(4); }
+
+  // What the backward kernel's warps hand to each other.
+  constexpr int exchange_bytes() const {
+    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * consumers() * kChunk * kChunk * 2 + 64;
+  }
 
   // The blocks of the state that are not all padding, and a shift for each warp.
   constexpr int checkpoint_bytes(int keys, int values) const {

@@ -9,129 +9,140 @@
 #include "rwkv7/chunked/launch.cuh"
 #include "rwkv7/chunked/producer.cuh"
 #include "rwkv7/chunked/stepwise.cuh"
+#include "rwkv7/chunked/writer.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 namespace {
 
-// A segment maps its first state to its last as S -> M S + N. Two blocks find N and M before the outputs are made.
-enum class Task { outputs, offset, map };
-
 template <class S>
 class Consumer {
  public:
-  __device__ Consumer(const Rwkv7Forward& p, Task task)
-      : in_(p.in),
-        o_(task == Task::outputs ? p.o : nullptr),
-        has_values_(task != Task::map),
-        checkpoints_(p.in, task == Task::outputs ? p.checkpoints.data : nullptr) {}
+  __device__ Consumer(const Rwkv7Forward& p, const Segment& segment, Ring<Slot<S>> ring, State<S>& state)
+      : p_(p),
+        state_(state),
+        ring_(ring),
+        cursor_(segment.cursor(0)),
+        writer_(segment.head.row_step, p.in.value_dim, first_value()),
+        checkpoints_(p.in, p.checkpoints.data, segment, 0),
+        values_at_(pinned(first_value())),
+        left_(pinned(segment.chunks)) {}
 
-  __device__ void run(const Segment& segment, Ring ring, const Slot<S>* slots) {
-    for (int turn = 0; turn < segment.chunks; ++turn, ring.advance()) {
-      const Chunk chunk = segment.chunk(turn);
-      const Slot<S>& slot = slots[ring.slot];
-      if (checkpoints_.exist()) checkpoints_.move_to(segment, turn);
-      ring.await_full();
-      if (slot.stepwise != 0)
-        take_tokens(chunk, slot);
-      else if (o_ != nullptr)
-        take_chunk<true>(chunk, slot);
-      else
-        take_chunk<false>(chunk, slot);
-      ring.release();
+  // The inner loop holds nothing that is rare.
+  template <bool kWritesO, bool kSaves>
+  __device__ void run_while_usual(bool shift_is_settled) {
+    for (; left_ > 0; shift_is_settled = false) {
+      ring_.await_full();
+      if (ring_.slot().stepwise != 0 || !take_chunk<kWritesO, kSaves>(ring_.slot(), shift_is_settled)) return;
+      finish_chunk<kSaves>();
     }
   }
 
-  State<S> state;
+  __device__ void run(bool writes_o, bool saves) {
+    for (bool settled = false;;) {
+      if (writes_o)
+        saves ? run_while_usual<true, true>(settled) : run_while_usual<true, false>(settled);
+      else
+        saves ? run_while_usual<false, true>(settled) : run_while_usual<false, false>(settled);
+      if (left_ <= 0) return;
+      const Slot<S>& slot = ring_.slot();
+      settled = slot.stepwise == 0;
+      if (settled || saves)
+        state_.set_shift(
+            state_.shift_for(max(state_.exponent(), settled ? added_exponent(slot.exponents) : kZeroExponent)));
+      if (settled) continue;
+      take_tokens(slot, writes_o, saves);
+      finish_chunk<true>();
+    }
+  }
 
  private:
   using T = typename S::T;
   using Op = Operand<S::kParts>;
 
-  // The state's products with A and R. They are done again in the rare chunk that finds its shift outgrown.
-  template <bool kWritesO>
-  __device__ void multiply_state(const Slot<S>& slot, int added_exponent, Square& x, Square& o) {
-#pragma unroll 1
-    for (bool settled = false;; settled = true) {
-      TopWatch watch;
-      x = o = {};
-#pragma unroll
-      for (int block = 0; block < S::kBlocks; ++block) {
-        const Op operand = Op::from(state.blocks[block]);
-        add_product(x, operand, slot.a.template load<Side::right>(block * kChunk));
-        if (kWritesO) add_product(o, operand, slot.r.template load<Side::right>(block * kChunk));
-        if (checkpoints_.exist()) checkpoints_.store(block, operand);
-        watch.see(operand);
-      }
-      if (watch.is_in_window(added_exponent + state.shift) || settled) break;
-      const int shift = state.shift_for(max(state.exponent(), added_exponent));
-      if (shift == state.shift) break;
-      state.set_shift(shift);
-    }
-    if (checkpoints_.exist() && lane_id() == 0) checkpoints_.shift(warp_id()) = state.shift;
+  __device__ static int added_exponent(const Exponents& e) { return e.k + e.v - kGrowingShift; }
+
+  template <bool kSaves>
+  __device__ void finish_chunk() {
+    ring_.release();
+    ring_.advance();
+    cursor_.advance(1);
+    if (kSaves) checkpoints_.advance(1);
+    --left_;
   }
 
-  template <bool kWritesO>
-  __device__ void take_chunk(const Chunk& chunk, const Slot<S>& slot) {
-    constexpr float kTriangleToProduct = 1 << (kShrinkingShift + kGrowingShift - kTriangleShift);
-    constexpr float kProductToSolved = 1.0F / (1 << (kShrinkingShift - kSolvedShift));
+  // Returns false, with the state unchanged, if the state has outgrown its shift.
+  template <bool kWritesO, bool kSaves>
+  __device__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled) {
     const Exponents e = slot.exponents;
     const auto& triangles = slot.triangles;
-    Square x, o;
-    multiply_state<kWritesO>(slot, e.k + e.v - kGrowingShift, x, o);
-
     // V and U take the factors that K and B lack, so that their products add to the state as it is.
-    Operand<1> v{};
-    if (has_values_)
-      v = scaled_values<T>(slot.v.template load<Side::left, Turn::transposed>(first_value()),
-                           state.shift + e.k - kGrowingShift);
-    x = (x + product(v, triangles.ak.template load<Side::right>()) * kTriangleToProduct) * kProductToSolved;
-    const Square solved = product(Op::from(x), triangles.inverse.template load<Side::right>());
+    const Operand<1> v = scaled_values<T>(slot.v.template load<Side::left, Turn::transposed>(lanes_, values_at_),
+                                          state_.shift + e.k - kGrowingShift);
+    Square x = product(v, triangles.ak.template load<Side::right>(lanes_)) * kTriangleToProduct, o;
+    TopWatch watch;
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      const Op operand = Op::from(state_.blocks[block]);
+      add_product(x, operand, slot.a.template load<Side::right>(lanes_, block * kChunk));
+      if (kWritesO) add_product(o, operand, slot.r.template load<Side::right>(lanes_, block * kChunk));
+      if (kSaves) checkpoints_.store(block, operand);
+      watch.see(operand);
+    }
+    const Square solved = product(Op::from(x * kProductToSolved), triangles.inverse.template load<Side::right>(lanes_));
+    if (!watch.is_in_window(added_exponent(e) + state_.shift) & !shift_is_settled) return false;
+    if (kSaves && lane_id() == 0) checkpoints_.shift(warp_id()) = state_.shift;
+
     const Op u = Op::from(solved * power_of_two(e.a + e.b - kGrowingShift - kSolvedShift));
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
-      add_product(state.blocks[block], v, slot.k.template load<Side::right, Turn::transposed>(block * kChunk));
+      add_product(state_.blocks[block], v, slot.k.template load<Side::right, Turn::transposed>(lanes_, block * kChunk));
+    if (kWritesO) {
+      Square within = product(v, triangles.rk.template load<Side::right>(lanes_));
+      add_product(within, u, triangles.rb.template load<Side::right>(lanes_));
+      o = (o + within * kTriangleToProduct) * wide_power_of_two(e.r - kShrinkingShift - state_.shift);
+    }
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
-      add_product(state.blocks[block], u, slot.b.template load<Side::right, Turn::transposed>(block * kChunk));
-    if (kWritesO) {
-      Square within = product(v, triangles.rk.template load<Side::right>());
-      add_product(within, u, triangles.rb.template load<Side::right>());
-      const Destination<T> to{chunk.in<T>(o_, in_.value_dim) + first_value(), chunk.row_step * in_.value_dim,
-                              chunk.count, in_.value_dim - first_value()};
-      to.write_transposed((o + within * kTriangleToProduct) * wide_power_of_two(e.r - kShrinkingShift - state.shift));
-    }
+      add_product(state_.blocks[block], u, slot.b.template load<Side::right, Turn::transposed>(lanes_, block * kChunk));
+    if (kWritesO) writer_.write_transposed<T>(p_.o, cursor_.chunk(), o);
 #pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) slot.decay_block(state.blocks[block], block * kChunk);
+    for (int block = 0; block < S::kBlocks; ++block) slot.decay_block(state_.blocks[block], block * kChunk);
+    return true;
   }
 
-  __device__ void take_tokens(const Chunk& chunk, const Slot<S>& slot) {
-    if (checkpoints_.exist()) {
-      state.set_shift(state.shift_for(state.exponent()));
+  __device__ void take_tokens(const Slot<S>& slot, bool writes_o, bool saves) {
+    if (saves) {
 #pragma unroll
-      for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state.blocks[block]));
-      if (lane_id() == 0) checkpoints_.shift(warp_id()) = state.shift;
+      for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state_.blocks[block]));
+      if (lane_id() == 0) checkpoints_.shift(warp_id()) = state_.shift;
     }
-    state.set_shift(0);
-    with_form(in_, [&](auto gated) {
+    state_.set_shift(0);
+    const Chunk chunk = cursor_.chunk();
+    with_form(p_.in, [&](auto gated) {
 #pragma unroll 1
       for (int index = 0; index < chunk.count; ++index) {
-        const Token<S, gated> token(slot, index);
-        const Values o = token.advance(state, has_values_ ? token.values(slot.v) : Values{});
-        if (o_ != nullptr) token.write(o * in_.scale, o_, chunk.row(index), in_.value_dim);
+        const Token<S, decltype(gated)> token(slot, index, gated);
+        const Values o = token.advance(state_, token.values(slot.v));
+        if (writes_o) token.write(o * p_.in.scale, p_.o, chunk.row(index), p_.in.value_dim);
       }
     });
   }
 
-  const Rwkv7Inputs& in_;
-  void* const o_;
-  const bool has_values_;
+  const Rwkv7Forward& p_;
+  State<S>& state_;
+  Ring<Slot<S>> ring_;
+  Cursor cursor_;
+  const Writer writer_;
   Checkpoints<S> checkpoints_;
+  const Lanes<S::kSize> lanes_;
+  const int values_at_;
+  int left_;
 };
 
 template <class S>
 __global__ void __launch_bounds__(S::kMostThreads, 1)
-    forward_kernel(const __grid_constant__ Rwkv7Forward p, TimeSplit split, Boundaries boundaries, int slot_count,
-                   bool summarises) {
+    forward_kernel(const __grid_constant__ Rwkv7Forward p, Sources sources, TimeSplit split, Boundaries boundaries,
+                   int slot_count, bool summarises) {
   static_assert(sizeof(Slot<S>) == Config{S::kSize, S::kParts}.slot_bytes());
   const Rwkv7Inputs& in = p.in;
   const unsigned segments = summarises ? gridDim.x / 2 : gridDim.x;
@@ -146,13 +157,12 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   const int width = task == Task::map ? in.key_dim : in.value_dim;
   const int consumers = (width + kChunk - 1) / kChunk;
   Slot<S>* slots = dynamic_shared<Slot<S>>();
-  Ring ring = Ring::open(slot_count, consumers);
+  if (task == Task::map) clear_slots(slots, slot_count);
+  const Ring ring(slots, slot_count, consumers);
   const int warp = uniform_warp_id();
-  if (warp >= S::kBlocks) {
-    ring.slot = warp - S::kBlocks;
-    return Producer<S, Slot<S>>(in, {.v = task == Task::map ? nullptr : in.v}, slots[ring.slot])
-        .run(segment, false, ring);
-  }
+  sources.has_values = task != Task::map;
+  if (warp >= S::kBlocks)
+    return produce<S>(in, sources, segment, 1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
   if (warp >= consumers) return;
 
   // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
@@ -165,31 +175,31 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
     if (segment.is_first()) from = states.initial;
     to = task == Task::map ? boundaries.map(in, segment.index) : boundaries.state(in, segment.index + in.heads);
   }
-  Consumer<S> consumer(p, task);
-  if (task == Task::map) consumer.state.set_identity(in.key_dim);
-  consumer.state.load(from, in.key_dim, width);
-  if (summarises && segment.is_first()) consumer.state.store(boundaries.state(in, segment.index), in.key_dim, width);
-  consumer.run(segment, ring, slots);
-  consumer.state.store(to, in.key_dim, width);
+  State<S> state;
+  if (task == Task::map) state.set_identity(in.key_dim);
+  state.load(from, in.key_dim, width);
+  if (summarises && segment.is_first()) state.store(boundaries.state(in, segment.index), in.key_dim, width);
+  Consumer<S>(p, segment, ring, state).run(!summarises && p.o != nullptr, !summarises && p.checkpoints.data != nullptr);
+  state.store(to, in.key_dim, width);
 }
 
 }  // namespace
 
-Status launch_forward(const Rwkv7Forward& args, const ForwardPlan& plan, Stream stream) {
+Status launch_forward(const Rwkv7Forward& args, const Plan& plan, Stream stream) {
   const Boundaries boundaries(args.in, plan.split, args.workspace.data);
   return with_shape(plan.config, [&]<class S>(S) {
-    const auto run = [&](bool summarises, int slots) {
-      const Grid grid{plan.split.items * args.in.heads * (summarises ? 2 : 1), (S::kBlocks + slots) * kWarp,
-                      slots * plan.config.slot_bytes()};
+    const auto run = [&](bool summarises, Crew crew) {
+      const Grid grid{plan.split.items * args.in.heads * (summarises ? 2 : 1), (S::kBlocks + crew.producers) * kWarp,
+                      crew.slots * plan.config.slot_bytes()};
       return launch(plan.split.tokens == 0 ? "chunked" : "chunked_split", forward_kernel<S>, grid, stream, args,
-                    plan.split, boundaries, slots, summarises);
+                    Sources(args.in), plan.split, boundaries, crew.slots, summarises);
     };
     if (plan.split.tokens > 0) {
-      Status status = run(true, plan.summary_slots);
+      Status status = run(true, plan.summary_crew);
       if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, Direction::forwards, stream);
       if (!status.ok()) return status;
     }
-    return run(false, plan.slots);
+    return run(false, plan.crew);
   });
 }
 

@@ -10,6 +10,12 @@
 
 namespace warpgauge::rwkv7::chunked {
 
+// Makes the compiler keep a value in a register, where it would compute it again in every round of a loop.
+template <class Value>
+__device__ Value pinned(Value value) {
+  return __shfl_sync(kAllLanes, value, lane_id());
+}
+
 __device__ inline int lane_row() { return lane_id() / 4; }
 __device__ inline int lane_col() { return lane_id() % 4 * 2; }
 
@@ -26,11 +32,12 @@ __device__ inline int exponent_of(float magnitude) {
 }
 
 // Zero below fp32's normal range, and the largest power above it.
-__device__ inline float power_of_two(int exponent) { return __int_as_float(min(max(exponent + 127, 0), 254) << 23); }
+__device__ inline float power_of_two(int exponent) {
+  return __int_as_float(__viaddmin_s32_relu(exponent, 127, 254) << 23);
+}
 // The same down to the smallest subnormal number.
 __device__ inline float wide_power_of_two(int exponent) {
-  const int bounded = min(exponent, 127);
-  return power_of_two(bounded >> 1) * power_of_two(bounded - (bounded >> 1));
+  return power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
 }
 
 // Of numbers that are not negative. NaN is the largest.
@@ -55,6 +62,13 @@ struct Square {
   }
   __device__ Square operator+(const Square& other) const {
     return from([&](int i) { return pairs[i] + other.pairs[i]; });
+  }
+
+  __device__ Square operator*(const Square& other) const {
+    return from([&](int i) { return pairs[i] * other.pairs[i]; });
+  }
+  __device__ Square operator-(const Square& other) const {
+    return from([&](int i) { return pairs[i] - other.pairs[i]; });
   }
 
   // Keeps the entries at least `gap` below the diagonal.
@@ -141,15 +155,29 @@ __device__ uint4 load_matrices(const void* row) {
   return words;
 }
 
-// `quarter_row(part, lower, right)` is the address of row lane % 8 of a stored quarter.
-template <int kParts, Side kSide, Turn kTurn, class Locate>
-__device__ Operand<kParts> load_operand(Locate quarter_row) {
-  const int odd = lane_id() / 8 % 2, late = lane_id() / 16;
-  const bool crossed = (kSide == Side::right) != (kTurn == Turn::transposed);
+// Where this lane's row starts in a square of a tile or in a block, in bytes, for both orders of the quarters.
+template <int kCols>
+struct Lanes {
+  int in_tile[2], in_block[2];
+
+  __device__ Lanes() {
+#pragma unroll
+    for (int crossed = 0; crossed < 2; ++crossed) {
+      const int lower = lane_id() >> (3 + crossed) & 1, right = lane_id() >> (4 - crossed) & 1;
+      in_tile[crossed] = pinned((8 * lower + lane_id() % 8) * 2 * (kCols + 8) + 16 * right);
+      in_block[crossed] = pinned((lower + 2 * right) * 128 + lane_id() % 8 * 16);
+    }
+  }
+};
+
+template <int kParts, Side kSide, Turn kTurn>
+__device__ Operand<kParts> load_operand(const void* square, const int (&offsets)[2], int part_bytes) {
+  const char* row =
+      static_cast<const char*>(square) + offsets[(kSide == Side::right) != (kTurn == Turn::transposed) ? 1 : 0];
   Operand<kParts> operand;
 #pragma unroll
   for (int part = 0; part < kParts; ++part) {
-    const uint4 words = load_matrices<kTurn>(quarter_row(part, crossed ? late : odd, crossed ? odd : late));
+    const uint4 words = load_matrices<kTurn>(row + part * part_bytes);
     operand.words[part][0] = words.x;
     operand.words[part][kSide == Side::left ? 1 : 2] = words.y;
     operand.words[part][kSide == Side::left ? 2 : 1] = words.z;
@@ -164,9 +192,8 @@ struct alignas(16) Tile {
   uint16_t data[kParts][kChunk][kCols + 8];
 
   template <Side kSide, Turn kTurn = Turn::none, int kLoaded = kParts>
-  __device__ Operand<kLoaded> load(int first_col) const {
-    return load_operand<kLoaded, kSide, kTurn>(
-        [&](int part, int lower, int right) { return &data[part][8 * lower + lane_id() % 8][8 * right] + first_col; });
+  __device__ Operand<kLoaded> load(const Lanes<kCols>& lanes, int first_col) const {
+    return load_operand<kLoaded, kSide, kTurn>(&data[0][0][first_col], lanes.in_tile, sizeof data[0]);
   }
 
   // Channels 2 lane and 2 lane + 1 from `first_col` on, for four tokens.
@@ -187,15 +214,25 @@ template <int kParts>
 struct alignas(16) Block {
   uint32_t words[kParts][4][kWarp];
 
-  template <Side kSide, Turn kTurn = Turn::none>
-  __device__ Operand<kParts> load() const {
-    return load_operand<kParts, kSide, kTurn>(
-        [&](int part, int lower, int right) { return &words[part][lower + 2 * right][lane_id() % 8 * 4]; });
+  template <Side kSide, Turn kTurn = Turn::none, int kCols>
+  __device__ Operand<kParts> load(const Lanes<kCols>& lanes) const {
+    return load_operand<kParts, kSide, kTurn>(words, lanes.in_block, sizeof words[0]);
   }
 
   __device__ void store(const Operand<kParts>& operand) {
 #pragma unroll
-    for (int i = 0; i < 4 * kParts; ++i) words[i / 4][i % 4][lane_id()] = operand.words[i / 4][i % 4];
+    for (int part = 0; part < kParts; ++part) {
+      const uint32_t(&from)[4] = operand.words[part];
+#if __CUDA_ARCH__ >= 900
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       shared_address(words[part]) + 16 * lane_id()),
+                   "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+                   : "memory");
+#else
+#pragma unroll
+      for (int i = 0; i < 4; ++i) words[part][i][lane_id()] = from[i];
+#endif
+    }
   }
 };
 
@@ -232,47 +269,5 @@ __device__ Square product(const Operand<kLeft>& left, const Operand<kRight>& rig
   add_product(sum, left, right);
   return sum;
 }
-
-// Where a square goes in global memory, and how much of it exists. `cols` is a multiple of 8.
-template <class T>
-struct Destination {
-  T* data;
-  int pitch, rows, cols;
-
-  // Neighbouring lanes trade a pair first, so that each store fills whole 32-byte sectors.
-  __device__ void write_words(const uint32_t (&words)[4]) const {
-    const bool odd = lane_id() % 2 != 0;
-    const int col = lane_col() + (odd ? 6 : 0);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? words[half] : words[half + 2], 1);
-      if (Square::row(half) < rows && col < cols)
-        *reinterpret_cast<uint2*>(data + (Square::row(half) * pitch + col)) =
-            odd ? uint2{traded, words[half + 2]} : uint2{words[half], traded};
-    }
-  }
-
-  __device__ void write(const Square& square) const {
-    if constexpr (sizeof(T) == 4) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (Square::row(i) < rows && Square::col(i) < cols)
-          *reinterpret_cast<float2*>(data + (Square::row(i) * pitch + Square::col(i))) = square.pairs[i];
-      }
-    } else {
-      const auto word = [&](int i) { return pack_pair<T>(square.pairs[i].x, square.pairs[i].y); };
-      write_words({word(0), word(1), word(2), word(3)});
-    }
-  }
-
-  __device__ void write_transposed(const Square& square) const {
-    const auto word = [&](int i) {
-      uint32_t packed = pack_pair<T>(square.pairs[i].x, square.pairs[i].y);
-      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(packed));
-      return packed;
-    };
-    write_words({word(0), word(2), word(1), word(3)});
-  }
-};
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -15,6 +15,9 @@ Status with_shape(Config config, Body body) {
   return config.size == 64 ? body(Shape<__half, 64>()) : body(Shape<__half, 128>());
 }
 
+// Finds each segment's offset and map for the gradient of the state.
+Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, Stream stream);
+
 enum class Direction { forwards, backwards };
 
 // Turns each segment's offset into its first state, from those of the segments before it.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "rwkv7/chunked/fetch.cuh"
-#include "rwkv7/chunked/ring.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
@@ -17,14 +16,15 @@ class RangeTest {
  public:
   // The largest magnitude in a tile that holds an input as it landed.
   template <class T, int kSize, int kParts>
-  __device__ float largest_of(const Tile<kSize, kParts>& tile) {
+  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes) {
+    // Magnitudes of bf16 rank as their bits do in fp16, which has the cheaper instruction. From 2^121 they become NaN.
     const auto larger = [](uint32_t one, uint32_t other) {
-      return bit_cast<uint32_t>(__hmax2_nan(bit_cast<Pair<T>>(one), __habs2(bit_cast<Pair<T>>(other))));
+      return bit_cast<uint32_t>(__hmax2_nan(bit_cast<__half2>(one), __habs2(bit_cast<__half2>(other))));
     };
     uint32_t rows[2] = {};
 #pragma unroll
     for (int col = 0; col < kSize; col += kChunk) {
-      const Operand<1> block = tile.template load<Side::left, Turn::none, 1>(col);
+      const Operand<1> block = tile.template load<Side::left, Turn::none, 1>(lanes, col);
 #pragma unroll
       for (int i = 0; i < 4; ++i) rows[i % 2] = larger(rows[i % 2], block.words[0][i]);
     }
@@ -54,58 +54,28 @@ __device__ inline uint32_t word_at(const uint4& words, int index) {
   return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
 }
 
+// Works on the inputs that have landed in one slot.
 template <class S, class Target>
-class Producer {
+class Converter {
  public:
-  __device__ Producer(const Rwkv7Inputs& in, ValueSources sources, Target& slot)
-      : in_(in), sources_(sources), slot_(slot) {}
-
-  // A producer warp's whole life.
-  __device__ void run(const Segment& segment, bool backwards, Ring ring) {
-    const auto chunk_at = [&](int turn) { return segment.chunk(backwards ? segment.chunks - 1 - turn : turn); };
-    for (int turn = ring.slot; turn < segment.chunks; turn += ring.slots, ++ring.round) {
-      const Chunk chunk = chunk_at(turn);
-      ring.await_free();
-      bool stepwise = false;
-      // A chunk that fails the test after it was converted is fetched once more.
-#pragma unroll 1
-      for (;; stepwise = true) {
-        for_each_input<S>(in_, sources_, chunk, slot_,
-                          [](const auto& pieces, const void* tensor, auto& rows) { pieces.copy(tensor, rows); });
-        if (turn + ring.slots < segment.chunks && !stepwise) {
-          for_each_input<S>(in_, sources_, chunk_at(turn + ring.slots), slot_,
-                            [](const auto& pieces, const void* tensor, auto&) { pieces.prefetch(tensor); });
-        }
-        await_copies();
-        if (stepwise || convert(chunk)) break;
-      }
-      if (stepwise) store_step_decay();
-      if (lane_id() == 0) slot_.stepwise = stepwise;
-      ring.publish();
-    }
-  }
-
- private:
-  using T = typename S::T;
-  using Op = Operand<S::kParts>;
-  static constexpr int kBatch = 4;  // Tokens that the warp reads before it overwrites any of them.
-  static constexpr int kSpan = 2 * kWarp;
+  __device__ Converter(const Rwkv7Inputs& in, const Sources& sources, const Lanes<S::kSize>& lanes, Target& slot)
+      : in_(in), sources_(sources), lanes_(lanes), slot_(slot) {}
 
   // Returns whether the chunk passed the range test.
   __device__ bool convert(const Chunk& chunk) {
     RangeTest test;
-    const float first = test.largest_of<T>(slot_.a), second = test.largest_of<T>(slot_.b);
+    const float first = test.largest_of<T>(slot_.a, lanes_), second = test.largest_of<T>(slot_.b, lanes_);
     Exponents e{.a = test.exponent(first),
                 .b = test.exponent(is_gated(in_) ? first * second : second),
-                .k = test.exponent(test.largest_of<T>(slot_.k)),
-                .r = test.exponent(test.largest_of<T>(slot_.r) * fabsf(in_.scale)),
-                .v = sources_.v == nullptr ? kZeroExponent : test.exponent(test.largest_of<T>(slot_.v)),
+                .k = test.exponent(test.largest_of<T>(slot_.k, lanes_)),
+                .r = test.exponent(test.largest_of<T>(slot_.r, lanes_) * fabsf(in_.scale)),
+                .v = !sources_.has_values ? kZeroExponent : test.exponent(test.largest_of<T>(slot_.v, lanes_)),
                 .d_o = kZeroExponent};
     bool safe = e.a + e.b <= 0;
     if constexpr (Target::kForBackward) {
-      e.d_o = test.exponent(test.largest_of<T>(slot_.d_o));
+      if (sources_.has_values) e.d_o = test.exponent(test.largest_of<T>(slot_.d_o, lanes_));
       // A lone token's dw can be exactly zero, which a difference of sums would miss.
-      safe &= chunk.count > 1 && (sources_.v == nullptr || values_overlap(e));
+      safe &= chunk.count > 1 && (!sources_.has_values || values_overlap(e));
     }
     if (!test.passes() || !safe) return false;
     if (lane_id() == 0) slot_.exponents = e;
@@ -118,12 +88,32 @@ class Producer {
     return __all_sync(kAllLanes, safe);
   }
 
+  // The upper channels go first, since 16-bit w lies where the lower ones' results go.
+  __device__ void store_step_decay() {
+#pragma unroll 1
+    for (int at = S::kSize / kSpan * kChunk - kBatch; at >= 0; at -= kBatch) {
+      float2 w[kBatch];
+      load_w(w, at % kChunk, at / kChunk * kSpan);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        slot_.step_decay.store_pair(at % kChunk + i, at / kChunk * kSpan + 2 * lane_id(),
+                                    {fast_exp(w[i].x), fast_exp(w[i].y)});
+    }
+  }
+
+ private:
+  using T = typename S::T;
+  using Op = Operand<S::kParts>;
+  static constexpr int kBatch = 4;  // Tokens that the warp reads before it overwrites any of them.
+  static constexpr int kSpan = 2 * kWarp;
+
   __device__ bool values_overlap(const Exponents& e) const {
     Square dots;
 #pragma unroll
     for (int col = 0; col < S::kSize; col += kChunk)
-      multiply_words<T>(dots, slot_.d_o.template load<Side::left>(col).words[0],
-                        slot_.v.template load<Side::right>(col).words[0]);
+      multiply_words<T>(dots, slot_.d_o.template load<Side::left>(lanes_, col).words[0],
+                        slot_.v.template load<Side::right>(lanes_, col).words[0]);
     return __any_sync(kAllLanes, dots.largest() >= kLeastOverlap * power_of_two(e.v + e.d_o));
   }
 
@@ -183,8 +173,8 @@ class Producer {
     Square ab, ak, rb, rk;
 #pragma unroll 4
     for (int col = 0; col < S::kSize; col += kChunk) {
-      const Op a = slot_.a.template load<Side::left>(col), r = slot_.r.template load<Side::left>(col),
-               b = slot_.b.template load<Side::right>(col), k = slot_.k.template load<Side::right>(col);
+      const Op a = slot_.a.template load<Side::left>(lanes_, col), r = slot_.r.template load<Side::left>(lanes_, col),
+               b = slot_.b.template load<Side::right>(lanes_, col), k = slot_.k.template load<Side::right>(lanes_, col);
       add_product(ab, a, b);
       add_product(ak, a, k);
       add_product(rb, r, b);
@@ -236,23 +226,48 @@ class Producer {
     return mine.largest() <= kLargestInverse;
   }
 
-  // The upper channels go first, since 16-bit w lies where the lower ones' results go.
-  __device__ void store_step_decay() {
-#pragma unroll 1
-    for (int at = S::kSize / kSpan * kChunk - kBatch; at >= 0; at -= kBatch) {
-      float2 w[kBatch];
-      load_w(w, at % kChunk, at / kChunk * kSpan);
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        slot_.step_decay.store_pair(at % kChunk + i, at / kChunk * kSpan + 2 * lane_id(),
-                                    {fast_exp(w[i].x), fast_exp(w[i].y)});
-    }
-  }
-
   const Rwkv7Inputs& in_;
-  const ValueSources sources_;
+  const Sources& sources_;
+  const Lanes<S::kSize>& lanes_;
   Target& slot_;
 };
+
+// A producer warp's whole life. `direction` is -1 to take the chunks last to first.
+template <class S, class Target>
+__device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment, int direction,
+                        Ring<Target> ring, int producer, int producers) {
+  const Lanes<S::kSize> lanes;
+  Cursor cursor = segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer);
+  ring.advance(producer);
+  for (int left = segment.chunks - producer; left > 0; left -= producers, ring.advance(producers)) {
+    const Chunk chunk = cursor.chunk();
+    cursor.advance(direction * producers);
+    Target& slot = ring.slot();
+    Converter<S, Target> converter(in, sources, lanes, slot);
+    ring.await_free();
+    start_copies<S>(in, sources, chunk, slot);
+    if (left > producers)
+      for_each_input<S>(in, sources, cursor.chunk(), slot,
+                        [](const auto& pieces, const void* tensor, auto&) { pieces.prefetch(tensor); });
+    await_copies();
+    const bool stepwise = !converter.convert(chunk);
+    if (stepwise) {
+      // The chunk may be half converted. Pinning keeps the first copy's addresses from being saved for this one.
+      start_copies<S>(in, sources, {pinned(chunk.first_row), pinned(chunk.row_step), pinned(chunk.count)}, slot);
+      await_copies();
+      converter.store_step_decay();
+    }
+    if (lane_id() == 0) slot.stepwise = stepwise;
+    ring.publish();
+  }
+}
+
+// For blocks that have no values. The whole block calls this, before it opens the ring.
+template <class Target>
+__device__ void clear_slots(Target* slots, int count) {
+  for (int at = threadIdx.x; at < count * static_cast<int>(sizeof(Target) / sizeof(uint4)); at += blockDim.x)
+    reinterpret_cast<uint4*>(slots)[at] = {};
+  __syncthreads();
+}
 
 }  // namespace warpgauge::rwkv7::chunked

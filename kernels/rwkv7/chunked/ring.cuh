@@ -15,18 +15,21 @@ class Signal {
     asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(&state_))
                  : "memory");
   }
-  __device__ void wait(int round) {
+  __device__ void wait(int parity) {
     for (uint32_t done = 0; done == 0;) {
 #if __CUDA_ARCH__ >= 900
       asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done)
+                   : "r"(shared_address(&state_)), "r"(parity)
+                   : "memory");
 #else
       asm volatile(
           "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; @!p nanosleep.u32 20; selp.u32 %0, 1, 0, "
           "p; }"
+          : "=r"(done)
+          : "r"(shared_address(&state_)), "r"(parity)
+          : "memory");
 #endif
-                   : "=r"(done)
-                   : "r"(shared_address(&state_)), "r"(round & 1)
-                   : "memory");
     }
   }
 
@@ -34,38 +37,43 @@ class Signal {
   uint64_t state_;
 };
 
-// Chunks pass through the slots in turn. Slot i belongs to producer warp i.
-struct Ring {
-  struct Signals {
-    Signal full[kMostSlots], free[kMostSlots];
-  };
-  Signals& signals;
-  int slots;
-  int slot = 0;
-  int round = 0;
-
+// A warp's place among the slots. Chunks pass through them in turn, and the producers take the chunks in turn.
+template <class Target>
+class Ring {
+ public:
   // The whole block calls this.
-  __device__ static Ring open(int slots, int consumer_warps) {
-    __shared__ Signals signals;
-    if (threadIdx.x < slots) {
-      signals.full[threadIdx.x].expect_threads(kWarp);
-      signals.free[threadIdx.x].expect_threads(consumer_warps * kWarp);
+  __device__ Ring(Target* slots, int count, int consumer_warps)
+      : at_(pinned(shared_address(slots))),
+        bytes_(pinned(count * static_cast<int>(sizeof(Target)))),
+        end_(at_ + bytes_) {
+    if (threadIdx.x < count) {
+      slots[threadIdx.x].full.expect_threads(kWarp);
+      slots[threadIdx.x].free.expect_threads(consumer_warps * kWarp);
     }
     __syncthreads();
-    return {signals, slots};
   }
 
-  __device__ void await_free() const {
-    if (round > 0) signals.free[slot].wait(round - 1);
+  // nvcc 13.0 hangs on __cvta_shared_to_generic here.
+  __device__ Target& slot() const {
+    return *reinterpret_cast<Target*>(dynamic_shared<char>() + (at_ - shared_address(dynamic_shared<char>())));
   }
-  __device__ void publish() const { signals.full[slot].arrive(); }
-  __device__ void await_full() const { signals.full[slot].wait(round); }
-  __device__ void release() const { signals.free[slot].arrive(); }
-  __device__ void advance() {
-    if (++slot < slots) return;
-    slot = 0;
-    ++round;
+  // A barrier that has never been passed counts as passed in the round before the first.
+  __device__ void await_free() const { slot().free.wait(parity_ ^ 1); }
+  __device__ void publish() const { slot().full.arrive(); }
+  __device__ void await_full() const { slot().full.wait(parity_); }
+  __device__ void release() const { slot().free.arrive(); }
+
+  // By no more than the number of slots.
+  __device__ void advance(int turns = 1) {
+    at_ += turns * static_cast<int>(sizeof(Target));
+    if (at_ < end_) return;
+    at_ -= bytes_;
+    parity_ ^= 1;
   }
+
+ private:
+  uint32_t at_, bytes_, end_;
+  int parity_ = 0;
 };
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -1,23 +1,38 @@
 // The stretch of one head that a block works on, and its chunks.
 #pragma once
 
-#include "rwkv7/chunked/config.h"
+#include "rwkv7/chunked/fragments.cuh"
 #include "rwkv7/plan.h"
 #include "rwkv7/states.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
-// Where a chunk lies in the (tokens * heads, width) tensors.
+// Where a chunk lies in the (tokens * heads, width) tensors. The plan keeps their quads of elements below 2^32.
 struct Chunk {
-  int64_t first_row;
+  uint32_t first_row;
   int row_step;
   int count;
 
-  __device__ int64_t row(int token) const { return first_row + token * row_step; }
-  template <class T>
-  __device__ T* in(const void* tensor, int width) const {
-    return static_cast<T*>(const_cast<void*>(tensor)) + first_row * width;
+  __device__ int64_t row(int token) const { return first_row + static_cast<uint32_t>(token * row_step); }
+};
+
+// Goes through a segment's chunks with one addition for each.
+class Cursor {
+ public:
+  __device__ Cursor(const Head& head, int step)
+      : first_row_(pinned(static_cast<uint32_t>(head.row(step)))),
+        row_step_(pinned(head.row_step)),
+        tokens_left_(pinned(head.length - step)) {}
+
+  __device__ Chunk chunk() const { return {first_row_, row_step_, min(kChunk, tokens_left_)}; }
+  __device__ void advance(int chunks) {
+    first_row_ += static_cast<uint32_t>(row_step_) * (chunks * kChunk);
+    tokens_left_ -= chunks * kChunk;
   }
+
+ private:
+  uint32_t first_row_;
+  int row_step_, tokens_left_;
 };
 
 // Packed sequence s owns the items from start / segment tokens + s on. These never overlap, and need no prefix sum.
@@ -66,10 +81,11 @@ struct Segment {
   __device__ bool is_first() const { return number == 0; }
   __device__ bool is_last() const { return number == siblings - 1; }
   __device__ int step(int chunk) const { return (first_chunk + chunk) * kChunk; }
-  __device__ Chunk chunk(int at) const {
-    return {head.row(step(at)), head.row_step, min(kChunk, head.length - step(at))};
-  }
+  __device__ Cursor cursor(int chunk) const { return {head, step(chunk)}; }
 };
+
+// A segment maps its first state to its last as S -> M S + N. Two blocks find N and M before the outputs are made.
+enum class Task { outputs, offset, map };
 
 // For each segment of a split sequence, the (K, V) state that it starts from and the (K, K) map that it applies.
 struct Boundaries {

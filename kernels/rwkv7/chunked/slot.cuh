@@ -6,7 +6,7 @@
 // and K grow towards it, so that all four use the whole range of fp16.
 #pragma once
 
-#include "rwkv7/chunked/fragments.cuh"
+#include "rwkv7/chunked/ring.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
@@ -15,6 +15,8 @@ inline constexpr int kShrinkingShift = 14;  // A and R
 inline constexpr int kGrowingShift = -1;    // B and K
 inline constexpr int kTriangleShift = 5;
 inline constexpr int kSolvedShift = -5;  // X and U, beyond the state's own shift
+inline constexpr float kTriangleToProduct = 1 << (kShrinkingShift + kGrowingShift - kTriangleShift);
+inline constexpr float kProductToSolved = 1.0F / (1 << (kShrinkingShift - kSolvedShift));
 // A trained model's decay reaches 2^-14 in a chunk.
 inline constexpr float kMostDecayBits = 15;
 
@@ -60,6 +62,7 @@ struct Slot {
   alignas(16) float total_decay[S::kSize];  // At decay_position.
   alignas(16) Exponents exponents;
   int stepwise, unused;
+  Signal full, free;
 
   // A lane's four channels of a block lie together.
   __device__ static int decay_position(int channel) {

@@ -83,8 +83,9 @@ class TopWatch {
   // `added` is the exponent of what the chunk adds, with the state's shift.
   __device__ bool is_in_window(int added) const {
     const float mine = __hmax(largest_.x, largest_.y);
-    const int top = max(exponent_of(warp_largest(mine)), added);
-    return top >= kLowestTop && top <= kHighestTop;
+    const bool too_large = (mine >= 2 << kHighestTop) | (added > kHighestTop),
+               large_enough = (mine >= 1 << kLowestTop) | (added >= kLowestTop);
+    return !__any_sync(kAllLanes, too_large) & __any_sync(kAllLanes, large_enough);
   }
 
  private:
@@ -95,15 +96,14 @@ class TopWatch {
 template <class S>
 class Checkpoints {
  public:
-  __device__ Checkpoints(const Rwkv7Inputs& in, void* memory)
-      : memory_(static_cast<char*>(memory)),
-        key_blocks_((in.key_dim + kChunk - 1) / kChunk),
-        bytes_each_(Config{S::kSize, S::kParts}.checkpoint_bytes(in.key_dim, in.value_dim)) {}
+  __device__ Checkpoints(const Rwkv7Inputs& in, void* memory, const Segment& segment, int chunk)
+      : key_blocks_(pinned((in.key_dim + kChunk - 1) / kChunk)),
+        bytes_each_(pinned(Config{S::kSize, S::kParts}.checkpoint_bytes(in.key_dim, in.value_dim))),
+        heads_(in.heads),
+        own_(pinned(warp_id() * key_blocks_ * S::kParts * kWarp + lane_id())),
+        start_(static_cast<char*>(memory) + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_) {}
 
-  __device__ bool exist() const { return memory_ != nullptr; }
-  __device__ void move_to(const Segment& segment, int chunk) {
-    start_ = memory_ + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_;
-  }
+  __device__ void advance(int chunks) { start_ += int64_t{chunks * heads_} * bytes_each_; }
   __device__ int& shift(int warp) const { return reinterpret_cast<int*>(start_ + bytes_each_)[-1 - warp]; }
 
   __device__ void store(int block, const Operand<S::kParts>& operand) const {
@@ -133,13 +133,11 @@ class Checkpoints {
 
  private:
   __device__ uint4* at(int block, int part) const {
-    return reinterpret_cast<uint4*>(start_) + ((warp_id() * key_blocks_ + block) * S::kParts + part) * kWarp +
-           lane_id();
+    return reinterpret_cast<uint4*>(start_) + own_ + (block * S::kParts + part) * kWarp;
   }
 
-  char* memory_;
-  char* start_ = nullptr;
-  int key_blocks_, bytes_each_;
+  int key_blocks_, bytes_each_, heads_, own_;
+  char* start_;
 };
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -25,7 +25,8 @@ struct Projection {
   }
 };
 
-template <class S, bool kGated>
+// `Gated` says whether the inputs are kk and a. It is a bool, or a constant where speed matters.
+template <class S, class Gated>
 class Token {
  public:
   using T = typename S::T;
@@ -42,12 +43,13 @@ class Token {
     __device__ float2 r() const { return of(token.slot_.r); }  // Without the scale.
     __device__ float2 k() const { return of(token.slot_.k); }
     __device__ float2 unsigned_a() const { return of(token.slot_.a); }
-    __device__ float2 b() const { return kGated ? of(token.slot_.a) * of(token.slot_.b) : of(token.slot_.b); }
+    __device__ float2 b() const { return token.gated_ ? of(token.slot_.a) * of(token.slot_.b) : of(token.slot_.b); }
     __device__ float2 decay() const { return token.slot_.step_decay.pair(token.index_, col); }
   };
-  static constexpr float kSignOfA = kGated ? -1 : 1;
 
-  __device__ Token(const Slot<S>& slot, int index) : slot_(slot), index_(index) {}
+  __device__ Token(const Slot<S>& slot, int index, Gated gated) : slot_(slot), index_(index), gated_(gated) {}
+
+  __device__ float sign_of_a() const { return gated_ ? -1 : 1; }
 
   __device__ Values values(const Tile<S::kSize, 1>& tile) const {
     const auto at = [&](int half) -> float {
@@ -70,7 +72,7 @@ class Token {
   __device__ Values project_on_a(State<S>& state) const {
     Projection sa;
     for_each_keys([&](const Keys& keys, float2(&pairs)[2]) { sa.add(pairs, keys.unsigned_a()); }, state);
-    return sa.total() * kSignOfA;
+    return sa.total() * sign_of_a();
   }
 
   __device__ static float2 advanced(float2 pair, const Keys& keys, float sa, float v) {
@@ -100,6 +102,7 @@ class Token {
  private:
   const Slot<S>& slot_;
   int index_;
+  Gated gated_;
 };
 
 // Calls `body` with whether the inputs are kk and a as a constant.

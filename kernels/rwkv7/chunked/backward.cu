@@ -1,0 +1,188 @@
+// The gradients 16 tokens at a time on tensor cores, from a checkpoint of the state before each chunk.
+//
+// The consumer warps take each chunk in two roles. First each holds 16 value columns, as in the forward pass: it
+// carries the state's gradient back (gradient.cuh), finds U again, and writes
+//   dV = K dZ + lower(R K^T)^T dO + strict(A K^T)^T dX
+// Then they exchange their operands, and each sums over all values for 16 key channels (key_gradients.cuh).
+#include "rwkv7/chunked/key_gradients.cuh"
+#include "rwkv7/chunked/launch.cuh"
+#include "rwkv7/chunked/producer.cuh"
+#include "rwkv7/chunked/stepwise_backward.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+namespace {
+
+template <class S>
+class Consumer {
+ public:
+  __device__ Consumer(const Rwkv7Backward& p, const Segment& segment, Exchange<S>& exchange, State<S>& gradient)
+      : p_(p),
+        exchange_(exchange),
+        gradient_(gradient),
+        warp_(uniform_warp_id()),
+        cursor_(segment.cursor(segment.chunks - 1)),
+        checkpoints_(p.in, p.checkpoints.data, segment, max(segment.chunks - 1, 0)),
+        key_writer_(segment.head.row_step, p.in.key_dim, first_value()),
+        value_writer_(segment.head.row_step, p.in.value_dim, first_value()) {}
+
+  __device__ void run(int chunks, Ring<BackwardSlot<S>> ring) {
+    agree_on_exponent();
+    for (; chunks > 0; --chunks, ring.release(), ring.advance(), cursor_.advance(-1)) {
+      const Checkpoint checkpoint = load_checkpoint();
+      checkpoints_.advance(-1);
+      if (chunks > 1) checkpoints_.prefetch(S::kBlocks * kWarp);
+      ring.await_full();
+      if (ring.slot().stepwise == 0)
+        take_chunk(ring.slot(), checkpoint);
+      else
+        take_tokens(ring.slot(), checkpoint);
+    }
+  }
+
+ private:
+  using T = typename S::T;
+  using Op = Operand<S::kParts>;
+
+  struct Checkpoint {
+    Op blocks[S::kBlocks];
+    int shifts;  // Lane i has that of warp i.
+  };
+
+  __device__ Checkpoint load_checkpoint() const {
+    const int warps_with_values = (p_.in.value_dim + kChunk - 1) / kChunk;
+    Checkpoint checkpoint{};
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      if (warp_ < warps_with_values) checkpoint.blocks[block] = checkpoints_.load(block);
+    }
+    checkpoint.shifts = checkpoints_.shift(min(lane_id(), warps_with_values - 1));
+    return checkpoint;
+  }
+
+  __device__ void publish_exponent() {
+    const int exponent = gradient_.exponent();
+    if (lane_id() == 0) exchange_.gradient_exponents[warp_] = exponent;
+  }
+
+  __device__ void agree_on_exponent() {
+    publish_exponent();
+    exchange_.sync();
+    exponent_ = exchange_.largest_gradient_exponent();
+    exchange_.sync();
+  }
+
+  __device__ void take_chunk(const BackwardSlot<S>& slot, const Checkpoint& checkpoint) {
+    const Exponents e = slot.exponents;
+    // Sums over values need one shift in all warps.
+    const Scales scales{e, __reduce_min_sync(kAllLanes, checkpoint.shifts), gradient_shift_for(exponent_, e)};
+    gradient_.set_shift(scales.gradient_shift);
+    solve_again(slot, checkpoint, scales);
+    const GateInputs<T> gate(p_.in, cursor_.chunk(), warp_ * kChunk);
+    carry_back(slot, scales);
+    publish_exponent();
+    exchange_.sync();
+    exponent_ = exchange_.largest_gradient_exponent();
+    KeyGradients<S> keys(exchange_, lanes_, warp_);
+    exchange_.sync();
+    keys.finish(p_, slot, scales, cursor_.chunk(), gate, key_writer_);
+  }
+
+  __device__ void solve_again(const BackwardSlot<S>& slot, const Checkpoint& checkpoint, const Scales& scales) {
+    const Operand<1> v = scaled_values<T>(slot.v.template load<Side::left, Turn::transposed>(lanes_, warp_ * kChunk),
+                                          kValueShift - scales.e.v);
+    exchange_.v[warp_].store(v);
+    Square x = product(v * power_of_two(scales.v()), slot.triangles.ak.template load<Side::right>(lanes_)) *
+               kTriangleToProduct;
+    const float to_common_shift = power_of_two(scales.state_shift - __shfl_sync(kAllLanes, checkpoint.shifts, warp_));
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      const Op state = checkpoint.blocks[block] * to_common_shift;
+      exchange_.state[warp_][block].store(state);
+      add_product(x, state, slot.a.template load<Side::right>(lanes_, block * kChunk));
+    }
+    exchange_.u[warp_].store(
+        Op::from(product(Op::from(x * kProductToSolved), slot.triangles.inverse.template load<Side::right>(lanes_))));
+  }
+
+  __device__ void carry_back(const BackwardSlot<S>& slot, const Scales& scales) {
+    Square dv;
+    const Carry<S> carry(gradient_, slot, scales.e, lanes_, [&](int block, const Op& dz) {
+      add_product(dv, dz, slot.k.template load<Side::right>(lanes_, block * kChunk));
+      exchange_.dz[warp_][block].store(dz);
+    });
+    exchange_.d_o[warp_].store(carry.d_o);
+    exchange_.dx[warp_].store(carry.dx);
+    Square within = product(carry.coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes_));
+    add_product(within, carry.coupled_dx, slot.triangles.ak.template load<Side::right, Turn::transposed>(lanes_));
+    value_writer_.write_transposed<T>(
+        p_.dv, cursor_.chunk(),
+        (dv + within * kTriangleToProduct) * wide_power_of_two(scales.e.k - kGrowingShift - scales.gradient_shift));
+  }
+
+  __device__ void take_tokens(const BackwardSlot<S>& slot, const Checkpoint& checkpoint) {
+    State<S> start{.shift = __shfl_sync(kAllLanes, checkpoint.shifts, warp_)};
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) start.blocks[block] = checkpoint.blocks[block].values();
+    start.set_shift(0);
+    gradient_.set_shift(0);
+    State<S> gradient = gradient_;
+    take_tokens_back(p_, cursor_.chunk(), slot, start, gradient, exchange_);
+    gradient_ = gradient;
+    agree_on_exponent();
+  }
+
+  const Rwkv7Backward& p_;
+  Exchange<S>& exchange_;
+  State<S>& gradient_;
+  const int warp_;
+  Cursor cursor_;
+  Checkpoints<S> checkpoints_;
+  const Writer key_writer_, value_writer_;
+  const Lanes<S::kSize> lanes_;
+  int exponent_ = 0;  // Of the largest element of the whole gradient.
+};
+
+template <class S>
+__global__ void __launch_bounds__((S::kBlocks + kBackwardProducers) * kWarp, S::kSize == 64 ? 2 : 1)
+    backward_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Sources sources, TimeSplit split,
+                    Boundaries boundaries, int slot_count) {
+  static_assert(sizeof(BackwardSlot<S>) == Config{S::kSize, S::kParts}.backward_slot_bytes());
+  static_assert(sizeof(Exchange<S>) == Config{S::kSize, S::kParts}.exchange_bytes());
+  const Rwkv7Inputs& in = p.in;
+  const Segment segment(in, split, blockIdx.x);
+  if (!segment.exists()) return;
+  if (segment.is_first()) zero_padding_gradients<typename S::T>(p, segment.head);
+  auto& exchange = *dynamic_shared<Exchange<S>>();
+  const Ring ring(reinterpret_cast<BackwardSlot<S>*>(&exchange + 1), slot_count, S::kBlocks);
+  const int warp = uniform_warp_id();
+  if (warp >= S::kBlocks)
+    return produce<S>(in, sources, segment, -1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
+
+  const auto own = [&](const float* states) {
+    return StateMemory::at(states, DType::fp32, segment.head.index, in.key_dim * in.value_dim);
+  };
+  State<S> gradient;
+  gradient.load(segment.siblings > 1 ? boundaries.state(in, segment.index) : own(p.dfinal_state), in.key_dim,
+                in.value_dim);
+  Consumer<S>(p, segment, exchange, gradient).run(segment.chunks, ring);
+  if (segment.is_first()) gradient.store(own(p.dinitial_state), in.key_dim, in.value_dim);
+}
+
+}  // namespace
+
+Status launch_backward(const Rwkv7Backward& args, const Plan& plan, void* scratch, Stream stream) {
+  const Boundaries boundaries(args.in, plan.split, scratch);
+  if (plan.split.tokens > 0) {
+    Status status = launch_carry(args, plan, boundaries, stream);
+    if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, Direction::backwards, stream);
+    if (!status.ok()) return status;
+  }
+  return with_shape(plan.config, [&]<class S>(S) {
+    const Grid grid{plan.split.items * args.in.heads, (S::kBlocks + plan.crew.producers) * kWarp,
+                    plan.config.exchange_bytes() + plan.crew.slots * plan.config.backward_slot_bytes()};
+    return launch(plan.split.tokens == 0 ? "chunked" : "chunked_split", backward_kernel<S>, grid, stream, args,
+                  Sources(args.in, args.d_o), plan.split, boundaries, plan.crew.slots);
+  });
+}
+
+}  // namespace warpgauge::rwkv7::chunked

@@ -1,0 +1,78 @@
+// Summarises each segment for the backward pass, as the forward pass does for itself: it maps the gradient of its last
+// state to that of its first as G -> M G + N. This needs no states, and costs about a quarter of the gradients.
+#include "rwkv7/chunked/gradient.cuh"
+#include "rwkv7/chunked/launch.cuh"
+#include "rwkv7/chunked/producer.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+namespace {
+
+template <class S>
+__device__ void carry_through(const Rwkv7Inputs& in, const Segment& segment, Ring<BackwardSlot<S>> ring,
+                              State<S>& gradient) {
+  const Lanes<S::kSize> lanes;
+  for (int chunk = segment.chunks - 1; chunk >= 0; --chunk, ring.release(), ring.advance()) {
+    const int exponent = gradient.exponent();
+    ring.await_full();
+    const BackwardSlot<S>& slot = ring.slot();
+    if (slot.stepwise == 0) {
+      const Exponents e = slot.exponents;
+      gradient.set_shift(gradient_shift_for(exponent, e));
+      Carry<S>(gradient, slot, e, lanes, [](int, const auto&) {});
+      continue;
+    }
+    gradient.set_shift(0);
+#pragma unroll 1
+    for (int index = min(kChunk, segment.head.length - segment.step(chunk)) - 1; index >= 0; --index) {
+      const Token<S, bool> token(slot, index, is_gated(in));
+      undo_transition(token, gradient, add_output_gradient(token, gradient, token.values(slot.d_o) * in.scale));
+    }
+  }
+}
+
+template <class S>
+__global__ void __launch_bounds__(S::kMostThreads, 1)
+    carry_kernel(const __grid_constant__ Rwkv7Backward p, Sources sources, TimeSplit split, Boundaries boundaries,
+                 int slot_count) {
+  const Rwkv7Inputs& in = p.in;
+  const unsigned segments = gridDim.x / 2;
+  const bool finds_map = blockIdx.x >= segments;
+  const Segment segment(in, split, blockIdx.x % segments);
+  if (!segment.exists() || segment.is_first() || (finds_map && segment.is_last())) return;
+
+  const int width = finds_map ? in.key_dim : in.value_dim;
+  const int consumers = (width + kChunk - 1) / kChunk;
+  auto* slots = dynamic_shared<BackwardSlot<S>>();
+  if (finds_map) clear_slots(slots, slot_count);
+  const Ring ring(slots, slot_count, consumers);
+  const int warp = uniform_warp_id();
+  sources.has_values = !finds_map;
+  if (warp >= S::kBlocks)
+    return produce<S>(in, sources, segment, -1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
+  if (warp >= consumers) return;
+
+  State<S> gradient;
+  if (finds_map) gradient.set_identity(in.key_dim);
+  if (segment.is_last()) {
+    gradient.load(StateMemory::at(p.dfinal_state, DType::fp32, segment.head.index, in.key_dim * width), in.key_dim,
+                  width);
+    gradient.store(boundaries.state(in, segment.index), in.key_dim, width);
+  }
+  carry_through(in, segment, ring, gradient);
+  gradient.store(finds_map ? boundaries.map(in, segment.index) : boundaries.state(in, segment.index - in.heads),
+                 in.key_dim, width);
+}
+
+}  // namespace
+
+Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, Stream stream) {
+  return with_shape(plan.config, [&]<class S>(S) {
+    const Crew crew = plan.summary_crew;
+    const Grid grid{2 * plan.split.items * args.in.heads, (S::kBlocks + crew.producers) * kWarp,
+                    crew.slots * plan.config.backward_slot_bytes()};
+    return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args.in, args.d_o), plan.split, boundaries,
+                  crew.slots);
+  });
+}
+
+}  // namespace warpgauge::rwkv7::chunked

@@ -1,0 +1,88 @@
+// Takes the gradient of the state, G, back through a chunk. With Z the state before its final decay and X = inverse^-1
+// U:
+//   dZ = diag(exp(g_last)) G      dU = B dZ + lower(R B^T)^T dO      dX = inverse^T dU      G <- dZ + R^T dO + A^T dX
+#pragma once
+
+#include "rwkv7/chunked/stepwise.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// The larger of G and what a chunk adds to it is put at 2^13, since the decay may shrink dZ by 2^15.
+inline constexpr int kGradientTop = 13;
+inline constexpr int kValueShift = 4;  // V and dO beyond their normalised values
+
+__device__ inline int gradient_shift_for(int exponent, const Exponents& e) {
+  return min(kGradientTop - max(exponent, e.r + e.d_o), kLargestShift);
+}
+
+// The powers of two that make dX and dO add to G as it is held, when multiplied by A and R.
+__device__ inline int dx_coupling(const Exponents& e) { return e.a + e.b; }
+__device__ inline int do_coupling(const Exponents& e, int gradient_shift) {
+  return gradient_shift + e.r + e.d_o - kShrinkingShift - kValueShift;
+}
+
+template <class S>
+struct Carry {
+  using Op = Operand<S::kParts>;
+  Operand<1> d_o, coupled_d_o;  // (value, token)
+  Op dx, coupled_dx;
+
+  // `gradient` has the shift of gradient_shift_for. Calls `see(block, operand)` for each block of dZ.
+  template <class See>
+  __device__ Carry(State<S>& gradient, const BackwardSlot<S>& slot, const Exponents& e, const Lanes<S::kSize>& lanes,
+                   See see) {
+    d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, first_value()),
+                                       kValueShift - e.d_o);
+    coupled_d_o = d_o * power_of_two(do_coupling(e, gradient.shift));
+    Square du = product(coupled_d_o, slot.triangles.rb.template load<Side::right, Turn::transposed>(lanes)) *
+                kTriangleToProduct;
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      slot.decay_block(gradient.blocks[block], block * kChunk);
+      const Op dz = Op::from(gradient.blocks[block]);
+      add_product(du, dz, slot.b.template load<Side::right>(lanes, block * kChunk));
+      see(block, dz);
+    }
+    // dX has the shift of G, less 14 and b's exponent.
+    const Square solved = product(Op::from(du * power_of_two(-kShrinkingShift - kGrowingShift)),
+                                  slot.triangles.inverse.template load<Side::right, Turn::transposed>(lanes));
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block)
+      add_product(gradient.blocks[block], coupled_d_o,
+                  slot.r.template load<Side::right, Turn::transposed>(lanes, block * kChunk));
+    dx = Op::from(solved);
+    coupled_dx = dx * power_of_two(dx_coupling(e));
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block)
+      add_product(gradient.blocks[block], coupled_dx,
+                  slot.a.template load<Side::right, Turn::transposed>(lanes, block * kChunk));
+  }
+};
+
+// The first half of one token's step back: G += r do^T. Returns b^T G, the gradient of a^T S.
+template <class S>
+__device__ Values add_output_gradient(const Token<S, bool>& token, State<S>& gradient, Values scaled_d_o) {
+  Projection dsa;
+  token.for_each_keys(
+      [&](const auto& keys, float2(&pairs)[2]) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) pairs[half] = pairs[half] + keys.r() * scaled_d_o.of[half];
+        dsa.add(pairs, keys.b());
+      },
+      gradient);
+  return dsa.total();
+}
+
+// The second half: G <- diag(exp(w)) G + a dsa^T
+template <class S>
+__device__ void undo_transition(const Token<S, bool>& token, State<S>& gradient, Values dsa) {
+  token.for_each_keys(
+      [&](const auto& keys, float2(&pairs)[2]) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half)
+          pairs[half] = pairs[half] * keys.decay() + keys.unsigned_a() * (token.sign_of_a() * dsa.of[half]);
+      },
+      gradient);
+}
+
+}  // namespace warpgauge::rwkv7::chunked

@@ -1,0 +1,187 @@
+// The gradients that sum over values, for one warp's 16 key channels:
+//   dA = dX S^T + strict(dX U^T) B + strict(dX V^T) K         dR = dO S^T + lower(dO U^T) B + lower(dO V^T) K
+//   dB = U dZ^T + strict(dX U^T)^T A + lower(dO U^T)^T R      dK = V dZ^T + strict(dX V^T)^T A + lower(dO V^T)^T R
+// Each is summed in the units of its first term.
+#pragma once
+
+#include "rwkv7/chunked/exchange.cuh"
+#include "rwkv7/chunked/gradient.cuh"
+#include "rwkv7/chunked/writer.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// A chunk's powers of two. A coupling is what an operand lacks to add to the state or to its gradient.
+struct Scales {
+  Exponents e;
+  int state_shift, gradient_shift;
+
+  __device__ int dx() const { return dx_coupling(e); }
+  __device__ int d_o() const { return do_coupling(e, gradient_shift); }
+  __device__ int u() const { return e.a + e.b - kGrowingShift - kSolvedShift; }
+  __device__ int v() const { return state_shift + e.k + e.v - kGrowingShift - kValueShift; }
+};
+
+// kk and a at this lane's places, fetched long before they are needed.
+template <class T>
+struct GateInputs {
+  Operand<1> kk{}, a{};
+
+  __device__ GateInputs(const Rwkv7Inputs& in, const Chunk& chunk, int first_key) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (!is_gated(in) || Square::row(i) >= chunk.count || first_key + Square::col(i) >= in.key_dim) continue;
+      const int64_t pair = chunk.row(Square::row(i)) * (in.key_dim / 2) + (first_key + Square::col(i)) / 2;
+      kk.words[0][i] = __ldg(static_cast<const uint32_t*>(in.kk) + pair);
+      a.words[0][i] = __ldg(static_cast<const uint32_t*>(in.a) + pair);
+    }
+  }
+};
+
+template <class S>
+class KeyGradients {
+ public:
+  using T = typename S::T;
+  using Op = Operand<S::kParts>;
+
+  // The terms with S and dZ. The first four warps also form one triangle each.
+  __device__ KeyGradients(Exchange<S>& exchange, const Lanes<S::kSize>& lanes, int warp)
+      : exchange_(exchange), lanes_(lanes), warp_(warp) {
+    Square triangle, dots;
+#pragma unroll 4
+    for (int block = 0; block < S::kBlocks; ++block) {
+      const Op state = right(exchange.state[block][warp]), dz = right(exchange.dz[block][warp]),
+               dx = left(exchange.dx[block]);
+      const Operand<1> d_o = left(exchange.d_o[block]);
+      add_product(a_, dx, state);
+      add_product(r_, d_o, state);
+      add_product(b_, left(exchange.u[block]), dz);
+      add_product(k_, left(exchange.v[block]), dz);
+      add_product(dots, state, dz);
+      if constexpr (S::kParts == 1) {
+        if (warp < 4)
+          add_product(triangle, left((warp < kDoU ? exchange.dx : exchange.d_o)[block]),
+                      right((warp % 2 == 0 ? exchange.u : exchange.v)[block]));
+      } else {
+        if (warp == kDxU) add_product(triangle, dx, right(exchange.u[block]));
+        if (warp == kDxV) add_product(triangle, dx, right(exchange.v[block]));
+        if (warp == kDoU) add_product(triangle, d_o, right(exchange.u[block]));
+        if (warp == kDoV) add_product(triangle, d_o, right(exchange.v[block]));
+      }
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      through_state_[half] = {lane_row() == lane_col() ? dots.pairs[3 * half].x : 0,
+                              lane_row() == lane_col() + 1 ? dots.pairs[3 * half].y : 0};
+    if (warp >= 4) return;
+    triangle = triangle.lower(warp < kDoU ? 1 : 0);
+    const int exponent = max(exponent_of(warp_largest(triangle.largest())) - kTriangleTop, -100);
+    exchange.triangles[warp].store(Op::from(triangle * power_of_two(-exponent)));
+    if (lane_id() == 0) exchange.triangle_exponents[warp] = exponent;
+  }
+
+  // Adds the triangles' terms once all four are there, and writes the five gradients.
+  __device__ void finish(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
+                         const GateInputs<T>& gate, const Writer& writer) {
+    const int first_key = warp_ * kChunk;
+    const auto coupled = [&](const auto& tile, int coupling) {
+      return tile.template load<Side::left>(lanes_, first_key).values() * power_of_two(coupling);
+    };
+    const Square b = coupled(slot.b, scales.u()), k = coupled(slot.k, scales.v());
+    const Square through_update = b * b_ + k * k_;
+    add_triangles(slot, scales);
+    const Square through_a = coupled(slot.a, scales.dx()) * a_;
+    const Square dw =
+        sums_onwards(through_a + coupled(slot.r, scales.d_o()) * r_ - b * b_ - k * k_, through_update) - through_a;
+    const Square true_dw = dw * wide_power_of_two(-scales.state_shift - scales.gradient_shift);
+    if (p.in.fp32_w)
+      writer.write<float>(p.dw, chunk, true_dw);
+    else
+      writer.write<T>(p.dw, chunk, true_dw);
+
+    const auto decay_at = [&](int lag) {
+      return Square::from([&](int i) {
+        return Square::row(i) < lag ? float2{1, 1}
+                                    : slot.running_decay.pair(Square::row(i) - lag, first_key + Square::col(i));
+      });
+    };
+    const Square decay = decay_at(0);
+    const Square growth = Square::from([&](int i) {
+      return float2{fast_reciprocal(decay.pairs[i].x), fast_reciprocal(decay.pairs[i].y)};
+    });
+    const Exponents& e = scales.e;
+    const int both = scales.state_shift + scales.gradient_shift;
+    writer.write<T>(p.dr, chunk,
+                    r_ * decay * (p.in.scale * wide_power_of_two(e.d_o - kValueShift - scales.state_shift)));
+    writer.write<T>(p.dk, chunk, k_ * growth * wide_power_of_two(e.v - kValueShift - scales.gradient_shift));
+    Square first = a_ * decay_at(1) * wide_power_of_two(e.b + kShrinkingShift - both);
+    Square second = b_ * growth * wide_power_of_two(e.a - kSolvedShift - both);
+    if (is_gated(p.in)) {
+      first = second * gate.a.template values<T>() - first;
+      second = second * gate.kk.template values<T>();
+    }
+    writer.write<T>(a_source_gradient(p), chunk, first);
+    writer.write<T>(b_source_gradient(p), chunk, second);
+  }
+
+ private:
+  static constexpr int kTriangleTop = 13;
+
+  // Blocks are stored with values as rows, and here values are the inner index.
+  template <int kParts>
+  __device__ Operand<kParts> left(const Block<kParts>& block) const {
+    return block.template load<Side::left, Turn::transposed>(lanes_);
+  }
+  template <int kParts>
+  __device__ Operand<kParts> right(const Block<kParts>& block) const {
+    return block.template load<Side::right, Turn::transposed>(lanes_);
+  }
+
+  __device__ void add_triangles(const BackwardSlot<S>& slot, const Scales& scales) {
+    const auto by_token = [&](const auto& tile) {
+      return tile.template load<Side::right, Turn::transposed>(lanes_, warp_ * kChunk);
+    };
+    const Op a = by_token(slot.a), r = by_token(slot.r), b = by_token(slot.b), k = by_token(slot.k);
+#pragma unroll
+    for (int which = 0; which < 4; ++which) {
+      const bool of_a = which < kDoU, of_b = which % 2 == 0;
+      const auto& triangle = exchange_.triangles[which];
+      const int exponent = exchange_.triangle_exponents[which];
+      Square &shrinking = of_a ? a_ : r_, &growing = of_b ? b_ : k_;
+      shrinking = shrinking + product(triangle.template load<Side::left>(lanes_), of_b ? b : k) *
+                                  power_of_two(exponent + (of_b ? scales.u() : scales.v()));
+      growing = growing +
+                product(left(triangle), of_a ? a : r) * power_of_two(exponent + (of_a ? scales.dx() : scales.d_o()));
+    }
+  }
+
+  // w at a token enters g there and at every later token, and the last g also scales the whole new state. Both sides of
+  // each triangle come from the same rounded operands, so the terms that must cancel do so to fp32's precision.
+  __device__ Square sums_onwards(const Square& dg, const Square& through_update) const {
+    const auto onwards = [](float2 value) {
+#pragma unroll
+      for (int step = 4; step < kWarp; step *= 2) {
+        const float2 later{__shfl_down_sync(kAllLanes, value.x, step), __shfl_down_sync(kAllLanes, value.y, step)};
+        if (lane_id() + step < kWarp) value = value + later;
+      }
+      return value;
+    };
+    Square sums;
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      const float2 share = through_state_[i / 2] + through_update.pairs[i] + through_update.pairs[i + 1];
+      const float2 late = sums.pairs[i + 1] =
+          onwards(dg.pairs[i + 1]) + float2{strided_sum(share.x, 4), strided_sum(share.y, 4)};
+      sums.pairs[i] = onwards(dg.pairs[i]) + float2{__shfl_sync(kAllLanes, late.x, lane_id() % 4),
+                                                    __shfl_sync(kAllLanes, late.y, lane_id() % 4)};
+    }
+    return sums;
+  }
+
+  Exchange<S>& exchange_;
+  const Lanes<S::kSize>& lanes_;
+  const int warp_;
+  Square a_, r_, b_, k_;
+  float2 through_state_[2];  // Summed over the rows of lanes, each channel's S . dZ
+};
+
+}  // namespace warpgauge::rwkv7::chunked

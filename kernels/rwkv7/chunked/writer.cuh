@@ -1,0 +1,73 @@
+// Writes a warp's squares of (token, channel) to global memory.
+#pragma once
+
+#include "rwkv7/chunked/fragments.cuh"
+#include "rwkv7/chunked/segment.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// For one band of 16 channels in the tensors of one width. A lane writes four channels of two tokens, so that each
+// store fills whole 32-byte sectors, and counts such quads in 32 bits.
+class Writer {
+ public:
+  __device__ Writer(int row_step, int width, int first_col)
+      : per_row_(pinned(width / 4)),
+        offset_(pinned(lane_row() * row_step * (width / 4) + (first_col + col()) / 4)),
+        half_step_(pinned(8 * row_step * (width / 4))),
+        row_(pinned(first_col + col() < width ? lane_row() : kChunk)) {}
+
+  template <class T>
+  __device__ void write(void* tensor, const Chunk& chunk, const Square& square) const {
+    if constexpr (sizeof(T) == 4) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint2 x = traded(__float_as_uint(square.pairs[half].x), __float_as_uint(square.pairs[half + 2].x)),
+                    y = traded(__float_as_uint(square.pairs[half].y), __float_as_uint(square.pairs[half + 2].y));
+        if (exists(chunk, half)) static_cast<uint4*>(tensor)[quad(chunk, half)] = {x.x, y.x, x.y, y.y};
+      }
+    } else {
+      const auto word = [&](int i) { return pack_pair<T>(square.pairs[i].x, square.pairs[i].y); };
+      write_words(tensor, chunk, {word(0), word(1), word(2), word(3)});
+    }
+  }
+
+  template <class T>
+  __device__ void write_transposed(void* tensor, const Chunk& chunk, const Square& square) const {
+    const auto word = [&](int i) {
+      uint32_t packed = pack_pair<T>(square.pairs[i].x, square.pairs[i].y);
+      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(packed));
+      return packed;
+    };
+    write_words(tensor, chunk, {word(0), word(2), word(1), word(3)});
+  }
+
+ private:
+  __device__ static bool is_odd() { return lane_id() % 2 != 0; }
+  __device__ static int col() { return lane_col() + (is_odd() ? 6 : 0); }
+  __device__ bool exists(const Chunk& chunk, int half) const { return row_ + 8 * half < chunk.count; }
+  __device__ uint32_t quad(const Chunk& chunk, int half) const {
+    return chunk.first_row * per_row_ + offset_ + half * half_step_;
+  }
+
+  // Even lanes end with the left quarter's words of themselves and their neighbour, and odd lanes with the right's.
+  __device__ static uint2 traded(uint32_t left, uint32_t right) {
+    const uint32_t received = __shfl_xor_sync(kAllLanes, is_odd() ? left : right, 1);
+    return {is_odd() ? received : left, is_odd() ? right : received};
+  }
+
+  // A store under a predicate, since a branch would cost more than it.
+  __device__ void write_words(void* tensor, const Chunk& chunk, const uint32_t (&words)[4]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint2 both = traded(words[half], words[half + 2]);
+      asm volatile("{ .reg .pred p; setp.lt.s32 p, %3, %4; @p st.global.v2.b32 [%0], {%1, %2}; }" ::"l"(
+                       static_cast<uint2*>(tensor) + quad(chunk, half)),
+                   "r"(both.x), "r"(both.y), "r"(row_ + 8 * half), "r"(chunk.count));
+    }
+  }
+
+  uint32_t per_row_, offset_, half_step_;
+  int row_;
+};
+
+}  // namespace warpgauge::rwkv7::chunked
