@@ -113,18 +113,35 @@ SseBackward read_sse_backward(Fields& f) {
 }
 
 Rwkv7Inputs read_rwkv7_inputs(Fields& f) {
-  return {f["dtype"],      f["fp32_w"],    f["sequences"], f["tokens"], f["heads"],
-          f["key_dim"],    f["value_dim"], f["r"],         f["w"],      f["k"],
-          f["v"],          f["kk"],        f["a"],         f["b"],      f["initial_state"],
-          f["cu_seqlens"], f["scale"],     f["reverse"]};
+  return {f["dtype"],      f["fp32_w"],    f["sequences"], f["tokens"],   f["heads"],
+          f["key_dim"],    f["value_dim"], f["r"],         f["w"],        f["k"],
+          f["v"],          f["kk"],        f["a"],         f["b"],        f["initial_state"],
+          f["cu_seqlens"], f["scale"],     f["reverse"],   f["algorithm"]};
 }
 
-Rwkv7Forward read_rwkv7_forward(Fields& f) { return {read_rwkv7_inputs(f), f["o"], f["final_state"]}; }
+Rwkv7Forward read_rwkv7_forward(Fields& f) {
+  return {read_rwkv7_inputs(f),
+          f["o"],
+          f["final_state"],
+          {f["checkpoints"], f["checkpoint_bytes"]},
+          nullptr,
+          {},
+          {f["pool"], f["pool_dtype"], f["pool_entries"], f["slots"]}};
+}
 
 Rwkv7Backward read_rwkv7_backward(Fields& f) {
-  return {
-      read_rwkv7_inputs(f), f["d_o"], f["dfinal_state"], f["dr"], f["dw"], f["dk"], f["dv"], f["dkk"], f["da"], f["db"],
-      f["dinitial_state"]};
+  return {read_rwkv7_inputs(f),
+          f["d_o"],
+          f["dfinal_state"],
+          f["dr"],
+          f["dw"],
+          f["dk"],
+          f["dv"],
+          f["dkk"],
+          f["da"],
+          f["db"],
+          f["dinitial_state"],
+          {f["checkpoints"], f["checkpoint_bytes"]}};
 }
 
 template <class Arguments>
@@ -163,7 +180,24 @@ void define_functions(nb::module_& module) {
   define(module, "topk_routing", read_topk_routing, topk_routing, topk_routing_workspace);
   define(module, "sse_forward", read_sse_forward, sse_forward);
   define(module, "sse_backward", read_sse_backward, sse_backward);
-  define(module, "rwkv7_forward", read_rwkv7_forward, rwkv7_forward);
+  define<Rwkv7Forward>(
+      module, "rwkv7_forward", read_rwkv7_forward,
+      [](const Rwkv7Forward& args, Workspace workspace, Stream stream) {
+        Rwkv7Forward with_workspace = args;
+        with_workspace.workspace = workspace;
+        return rwkv7_forward(with_workspace, stream);
+      },
+      [](const Rwkv7Forward& args) { return rwkv7_forward_workspace(args.in); });
+  module.def("rwkv7_checkpoint_bytes",
+             [](int dtype, int keys, int values, int algorithm, int64_t sequences, int64_t tokens) {
+               return rwkv7_checkpoint_bytes({.dtype = static_cast<DType>(dtype),
+                                              .sequences = sequences,
+                                              .tokens = tokens,
+                                              .heads = 1,
+                                              .key_dim = keys,
+                                              .value_dim = values,
+                                              .algorithm = static_cast<Rwkv7Algorithm>(algorithm)});
+             });
   define(module, "rwkv7_backward", read_rwkv7_backward, rwkv7_backward, rwkv7_backward_workspace);
 }
 

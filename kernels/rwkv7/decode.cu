@@ -16,7 +16,7 @@ constexpr int kThreads = kRowLanes* kColumns / Vector<State>::kSize;
 
 template <class T, class State, int kRows>
 __global__ void __launch_bounds__(kThreads<State>)
-    decode_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles) {
+    decode_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, unsigned lookahead) {
   using Stored = Vector<State>;
   constexpr int kEach = Stored::kSize;
   constexpr int kColumnLanes = kColumns / kEach;
@@ -41,6 +41,7 @@ __global__ void __launch_bounds__(kThreads<State>)
 #pragma unroll
   for (int i = 0; i < kRows; ++i)
     stored[i] = exists(states.initial, i) ? Stored::load(place(states.initial, i)) : Stored{};
+  if (threadIdx.x == kThreads<State> - 1 && first_col == 0) prefetch_later_state<State>(p, head, lookahead);
   T v[kEach] = {};
 #pragma unroll
   for (int j = 0; j < kEach; ++j) {
@@ -98,7 +99,10 @@ Status launch_decode(const Rwkv7Forward& args, Stream stream) {
       const Grid grid{
           .blocks = args.in.sequences * args.in.heads * tiles, .threads = kThreads<State>, .early_start = true};
       const auto wide = args.in.key_dim <= 128 ? decode_kernel<T, State, 8> : decode_kernel<T, State, 16>;
-      return launch("decode", args.in.key_dim <= 64 ? decode_kernel<T, State, 4> : wide, grid, stream, args, tiles);
+      return launch("decode", args.in.key_dim <= 64 ? decode_kernel<T, State, 4> : wide, grid, stream, args, tiles,
+                    static_cast<unsigned>(current_device().multiprocessors *
+                                          (std::getenv("WG_DAHEAD") ? std::atoi(std::getenv("WG_DAHEAD")) : 0)) /
+                        tiles);
     });
   });
 }

@@ -8,6 +8,8 @@
 namespace warpgauge::rwkv7 {
 namespace {
 
+constexpr int kBlocksAhead = 4;  // For each multiprocessor.
+
 template <class StateIn, int kKeysIn, int kRowsIn, int kThreadsIn>
 struct Layout {
   using State = StateIn;
@@ -132,12 +134,7 @@ __global__ void __launch_bounds__(L::kThreads)
   if (first_col == 0) zero_unserved_outputs<T>(p, head, states.skipped);
   if (states.skipped) return;
   stage<T, L>(in, head, 0, first_col, tokens);
-  // Blocks that start together also compute together, so each fetches a later one's state to keep the memory busy.
-  if (threadIdx.x == 0 && first_col == 0 && lookahead > 0 && head.index + lookahead < gridDim.x / column_tiles) {
-    const StateMemory later = HeadStates(p, Head(in, head.index + lookahead)).initial;
-    const unsigned bytes = in.key_dim * in.value_dim * sizeof(typename L::State);
-    if (later.data != nullptr && bytes % 16 == 0) prefetch_bulk(later.data, bytes);
-  }
+  if (threadIdx.x == 0 && first_col == 0) prefetch_later_state<typename L::State>(p, head, lookahead);
 
   Patch<L> patch;
 #pragma unroll
@@ -178,9 +175,7 @@ Status launch_layout(const Rwkv7Forward& args, Stream stream) {
   const unsigned tiles = ceil_div(args.in.value_dim, L::kMostColumns);
   const Grid grid{.blocks = args.in.sequences * args.in.heads * tiles, .threads = L::kThreads, .early_start = true};
   return launch("few_tokens", few_tokens_kernel<T, L>, grid, stream, args, tiles,
-                static_cast<unsigned>(current_device().multiprocessors *
-                                      (std::getenv("WG_AHEAD") ? std::atoi(std::getenv("WG_AHEAD")) : 4)) /
-                    tiles);
+                static_cast<unsigned>(current_device().multiprocessors * kBlocksAhead) / tiles);
 }
 
 }  // namespace

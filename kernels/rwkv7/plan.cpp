@@ -11,7 +11,7 @@ using chunked::kChunk;
 
 constexpr int kReservedShared = 1024;  // The driver's share of each block.
 constexpr int kStaticShared = 1024;
-constexpr int kMostProducers = 8;
+constexpr int kMostProducers = 12;
 constexpr int kMostFewTokens = 8;
 constexpr int kShortestSegment = 8 * kChunk;
 
@@ -51,7 +51,9 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
     const int bytes = std::min((device.shared_bytes + kReservedShared) / neighbours - kReservedShared,
                                device.shared_bytes - kStaticShared);
     const int slots = std::min(chunked::kMostSlots, (bytes - room.other_bytes) / room.slot_bytes);
-    return Crew{std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()}), slots};
+    return Crew{std::min({slots, room.most_producers, knob("WG_PROD", 99),
+                          config.most_warps() / neighbours - config.consumers()}),
+                slots};
   };
   return sharing(blocks > device.multiprocessors && sharing(2).producers >= room.fewest_paired ? 2 : 1);
 }

@@ -52,6 +52,15 @@ struct HeadStates {
   }
 };
 
+// Blocks that start together also compute together, so each fetches a later head's state to keep the memory busy.
+template <class State>
+__device__ void prefetch_later_state(const Rwkv7Forward& p, const Head& head, unsigned heads_ahead) {
+  const unsigned bytes = p.in.key_dim * p.in.value_dim * sizeof(State);
+  if (heads_ahead == 0 || head.index + heads_ahead >= p.in.sequences * p.in.heads || bytes % 16 != 0) return;
+  const StateMemory later = HeadStates(p, Head(p.in, head.index + heads_ahead)).initial;
+  if (later.data != nullptr) prefetch_bulk(later.data, bytes);
+}
+
 // The whole block zeroes one head's part of some tokens of a (tokens, heads, width) tensor.
 template <class T>
 __device__ void zero_tokens(void* tensor, const Rwkv7Inputs& in, int head, int width, int first_token, int end_token) {

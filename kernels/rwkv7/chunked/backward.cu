@@ -27,15 +27,13 @@ class Consumer {
 
   __device__ void run(int chunks, Ring<BackwardSlot<S>> ring) {
     agree_on_exponent();
+    fetch_checkpoint(chunks);
     for (; chunks > 0; --chunks, ring.release(), ring.advance(), cursor_.advance(-1)) {
-      const Checkpoint checkpoint = load_checkpoint();
-      checkpoints_.advance(-1);
-      if (chunks > 1) checkpoints_.prefetch(S::kBlocks * kWarp);
       ring.await_full();
       if (ring.slot().stepwise == 0)
-        take_chunk(ring.slot(), checkpoint);
+        take_chunk(ring.slot(), chunks - 1);
       else
-        take_tokens(ring.slot(), checkpoint);
+        take_tokens(ring.slot(), chunks - 1);
     }
   }
 
@@ -43,21 +41,21 @@ class Consumer {
   using T = typename S::T;
   using Op = Operand<S::kParts>;
 
-  struct Checkpoint {
-    Op blocks[S::kBlocks];
-    int shifts;  // Lane i has that of warp i.
-  };
-
-  __device__ Checkpoint load_checkpoint() const {
+  // Into this warp's blocks of the exchange, once no warp reads them any more.
+  __device__ void fetch_checkpoint(int chunks_left) {
+    if (chunks_left == 0) return;
     const int warps_with_values = (p_.in.value_dim + kChunk - 1) / kChunk;
-    Checkpoint checkpoint{};
 #pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) {
-      if (warp_ < warps_with_values) checkpoint.blocks[block] = checkpoints_.load(block);
-    }
-    checkpoint.shifts = checkpoints_.shift(min(lane_id(), warps_with_values - 1));
-    return checkpoint;
+    for (int block = 0; block < S::kBlocks; ++block)
+      checkpoints_.start_copy(block, warp_ < warps_with_values, exchange_.state[warp_][block]);
+    if (lane_id() < S::kBlocks)
+      checkpoints_.start_shift_copy(min(lane_id(), warps_with_values - 1), exchange_.state_shifts[warp_][lane_id()]);
+    if (chunks_left > 1) checkpoints_.prefetch_earlier();
+    checkpoints_.advance(-1);
   }
+
+  __device__ Op checkpoint(int block) const { return checkpoints_.landed(exchange_.state[warp_][block]); }
+  __device__ int own_state_shift() const { return exchange_.state_shifts[warp_][warp_]; }
 
   __device__ void publish_exponent() {
     const int exponent = gradient_.exponent();
@@ -71,32 +69,37 @@ class Consumer {
     exchange_.sync();
   }
 
-  __device__ void take_chunk(const BackwardSlot<S>& slot, const Checkpoint& checkpoint) {
-    const Exponents e = slot.exponents;
+  __device__ void take_chunk(BackwardSlot<S>& slot, int chunks_after) {
+    await_copies();
     // Sums over values need one shift in all warps.
-    const Scales scales{e, __reduce_min_sync(kAllLanes, checkpoint.shifts), gradient_shift_for(exponent_, e)};
+    const Scales scales{slot.exponents,
+                        __reduce_min_sync(kAllLanes, exchange_.state_shifts[warp_][lane_id() % S::kBlocks]),
+                        gradient_shift_for(exponent_, slot.exponents, gradient_.shift)};
     gradient_.set_shift(scales.gradient_shift);
-    solve_again(slot, checkpoint, scales);
-    const GateInputs<T> gate(p_.in, cursor_.chunk(), warp_ * kChunk);
+    solve_again(slot, scales);
     carry_back(slot, scales);
+    if (is_gated(p_.in)) start_gate_copies(p_.in, cursor_.chunk(), warp_ * kChunk, slot);
     publish_exponent();
     exchange_.sync();
     exponent_ = exchange_.largest_gradient_exponent();
     KeyGradients<S> keys(exchange_, lanes_, warp_);
     exchange_.sync();
-    keys.finish(p_, slot, scales, cursor_.chunk(), gate, key_writer_);
+    await_copies();
+    fetch_checkpoint(chunks_after);
+    keys.finish(p_, slot, scales, cursor_.chunk(), key_writer_);
   }
 
-  __device__ void solve_again(const BackwardSlot<S>& slot, const Checkpoint& checkpoint, const Scales& scales) {
+  __device__ void solve_again(const BackwardSlot<S>& slot, const Scales& scales) {
     const Operand<1> v = scaled_values<T>(slot.v.template load<Side::left, Turn::transposed>(lanes_, warp_ * kChunk),
                                           kValueShift - scales.e.v);
     exchange_.v[warp_].store(v);
     Square x = product(v * power_of_two(scales.v()), slot.triangles.ak.template load<Side::right>(lanes_)) *
                kTriangleToProduct;
-    const float to_common_shift = power_of_two(scales.state_shift - __shfl_sync(kAllLanes, checkpoint.shifts, warp_));
+    const float to_common_shift = power_of_two(scales.state_shift - own_state_shift());
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
-      const Op state = checkpoint.blocks[block] * to_common_shift;
+      const Op state = checkpoint(block) * to_common_shift;
+      __syncwarp();
       exchange_.state[warp_][block].store(state);
       add_product(x, state, slot.a.template load<Side::right>(lanes_, block * kChunk));
     }
@@ -119,16 +122,18 @@ class Consumer {
         (dv + within * kTriangleToProduct) * wide_power_of_two(scales.e.k - kGrowingShift - scales.gradient_shift));
   }
 
-  __device__ void take_tokens(const BackwardSlot<S>& slot, const Checkpoint& checkpoint) {
-    State<S> start{.shift = __shfl_sync(kAllLanes, checkpoint.shifts, warp_)};
+  __device__ void take_tokens(const BackwardSlot<S>& slot, int chunks_after) {
+    await_copies();
+    State<S> start{.shift = own_state_shift()};
 #pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) start.blocks[block] = checkpoint.blocks[block].values();
+    for (int block = 0; block < S::kBlocks; ++block) start.blocks[block] = checkpoint(block).values();
     start.set_shift(0);
     gradient_.set_shift(0);
     State<S> gradient = gradient_;
     take_tokens_back(p_, cursor_.chunk(), slot, start, gradient, exchange_);
     gradient_ = gradient;
     agree_on_exponent();
+    fetch_checkpoint(chunks_after);
   }
 
   const Rwkv7Backward& p_;

@@ -28,12 +28,13 @@ struct Config {
 
   // What the backward kernel's warps hand to each other.
   constexpr int exchange_bytes() const {
-    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * consumers() * kChunk * kChunk * 2 + 64;
+    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * consumers() * kChunk * kChunk * 2 + 16 +
+           4 * consumers() * (consumers() + 1);
   }
 
-  // The blocks of the state that are not all padding, and a shift for each warp.
+  // The blocks of the state that are not all padding, and a sector for each warp's shift.
   constexpr int checkpoint_bytes(int keys, int values) const {
-    return (keys + kChunk - 1) / kChunk * ((values + kChunk - 1) / kChunk) * block_bytes() + 32;
+    return (keys + kChunk - 1) / kChunk * ((values + kChunk - 1) / kChunk) * block_bytes() + 32 * consumers();
   }
 
   constexpr bool operator==(const Config&) const = default;

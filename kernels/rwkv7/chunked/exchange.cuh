@@ -21,7 +21,8 @@ struct alignas(16) Exchange {
   Block<1> v[S::kBlocks], d_o[S::kBlocks];
   Wide triangles[4];
   alignas(16) int triangle_exponents[4];
-  alignas(16) int gradient_exponents[12];
+  alignas(16) int gradient_exponents[S::kBlocks];
+  int state_shifts[S::kBlocks][S::kBlocks];  // Each warp's copy of all warps' shifts.
 
   __device__ static void sync() { barrier_wait<S::kBlocks * kWarp>(1); }
 

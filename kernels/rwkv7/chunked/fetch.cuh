@@ -24,11 +24,8 @@ class Pieces {
     const uint32_t to = shared_address(&rows[first]) + 16 * piece;
 #pragma unroll
     for (int token = 0; token < kChunk; token += kWarp / kPerRow) {
-      asm volatile("{ .reg .pred p; setp.le.s32 p, %2, %3; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(
-                       to + token * static_cast<int>(sizeof(Row))),
-                   "l"(static_cast<const uint4*>(tensor) + (start_ + (first + token) * pitch_ + piece)), "r"(present),
-                   "r"(token)
-                   : "memory");
+      copy_or_zero(to + token * static_cast<int>(sizeof(Row)),
+                   static_cast<const uint4*>(tensor) + (start_ + (first + token) * pitch_ + piece), token < present);
     }
   }
 
@@ -80,11 +77,6 @@ template <class S, class Target>
 __device__ void start_copies(const Rwkv7Inputs& in, const Sources& sources, const Chunk& chunk, Target& slot) {
   for_each_input<S>(in, sources, chunk, slot,
                     [](const auto& pieces, const void* tensor, auto& rows) { pieces.copy(tensor, rows); });
-}
-
-__device__ inline void await_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  __syncwarp();
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -89,8 +89,8 @@ class Consumer {
       watch.see(operand);
     }
     const Square solved = product(Op::from(x * kProductToSolved), triangles.inverse.template load<Side::right>(lanes_));
-    if (!watch.is_in_window(added_exponent(e) + state_.shift) & !shift_is_settled) return false;
-    if (kSaves && lane_id() == 0) checkpoints_.shift(warp_id()) = state_.shift;
+    if (!watch.is_in_window(added_exponent(e), state_.shift) & !shift_is_settled) return false;
+    if (kSaves) checkpoints_.store_shift(state_.shift);
 
     const Op u = Op::from(solved * power_of_two(e.a + e.b - kGrowingShift - kSolvedShift));
 #pragma unroll
@@ -114,7 +114,7 @@ class Consumer {
     if (saves) {
 #pragma unroll
       for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state_.blocks[block]));
-      if (lane_id() == 0) checkpoints_.shift(warp_id()) = state_.shift;
+      checkpoints_.store_shift(state_.shift);
     }
     state_.set_shift(0);
     const Chunk chunk = cursor_.chunk();

@@ -137,6 +137,19 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// Starts a copy of 16 bytes to shared memory.
+__device__ inline void copy_or_zero(uint32_t to, const void* from, bool exists) {
+  asm volatile("{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),
+               "l"(from), "r"(int{exists})
+               : "memory");
+}
+
+// Waits for the warp's copies.
+__device__ inline void await_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncwarp();
+}
+
 // Each lane gives the address of one 16-byte row of four 8 x 8 matrices.
 template <Turn kTurn = Turn::none>
 __device__ uint4 load_matrices(const void* row) {

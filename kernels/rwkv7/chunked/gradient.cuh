@@ -7,12 +7,14 @@
 
 namespace warpgauge::rwkv7::chunked {
 
-// The larger of G and what a chunk adds to it is put at 2^13, since the decay may shrink dZ by 2^15.
+// The larger of G and what a chunk adds to it is kept just below 2^14, since the decay may shrink dZ by 2^15.
 inline constexpr int kGradientTop = 13;
 inline constexpr int kValueShift = 4;  // V and dO beyond their normalised values
 
-__device__ inline int gradient_shift_for(int exponent, const Exponents& e) {
-  return min(kGradientTop - max(exponent, e.r + e.d_o), kLargestShift);
+// Keeps the shift in use while it is no more than three too low.
+__device__ inline int gradient_shift_for(int exponent, const Exponents& e, int shift) {
+  const int highest = min(kGradientTop - max(exponent, e.r + e.d_o), kLargestShift);
+  return shift <= highest && shift >= highest - 3 ? shift : highest - 1;
 }
 
 // The powers of two that make dX and dO add to G as it is held, when multiplied by A and R.

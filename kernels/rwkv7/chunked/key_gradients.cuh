@@ -21,21 +21,17 @@ struct Scales {
   __device__ int v() const { return state_shift + e.k + e.v - kGrowingShift - kValueShift; }
 };
 
-// kk and a at this lane's places, fetched long before they are needed.
-template <class T>
-struct GateInputs {
-  Operand<1> kk{}, a{};
-
-  __device__ GateInputs(const Rwkv7Inputs& in, const Chunk& chunk, int first_key) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (!is_gated(in) || Square::row(i) >= chunk.count || first_key + Square::col(i) >= in.key_dim) continue;
-      const int64_t pair = chunk.row(Square::row(i)) * (in.key_dim / 2) + (first_key + Square::col(i)) / 2;
-      kk.words[0][i] = __ldg(static_cast<const uint32_t*>(in.kk) + pair);
-      a.words[0][i] = __ldg(static_cast<const uint32_t*>(in.a) + pair);
-    }
-  }
-};
+// The gradients of kk and a need their values. A warp fetches its channels of them into its own columns of v and do,
+// which it has finished with.
+template <class S>
+__device__ void start_gate_copies(const Rwkv7Inputs& in, const Chunk& chunk, int first_key, BackwardSlot<S>& slot) {
+  const int token = lane_id() / 2, key = first_key + lane_id() % 2 * 8;
+  const uint32_t piece = (chunk.first_row + token * chunk.row_step) * (in.key_dim / 8U) + key / 8U;
+  const bool exists = token < chunk.count && key < in.key_dim;
+  __syncwarp();
+  copy_or_zero(shared_address(&slot.v.data[0][token][key]), static_cast<const uint4*>(in.kk) + piece, exists);
+  copy_or_zero(shared_address(&slot.d_o.data[0][token][key]), static_cast<const uint4*>(in.a) + piece, exists);
+}
 
 template <class S>
 class KeyGradients {
@@ -58,7 +54,7 @@ class KeyGradients {
       add_product(k_, left(exchange.v[block]), dz);
       add_product(dots, state, dz);
       if constexpr (S::kParts == 1) {
-        if (warp < 4)
+        if (S::kBlocks == 4 || warp < 4)
           add_product(triangle, left((warp < kDoU ? exchange.dx : exchange.d_o)[block]),
                       right((warp % 2 == 0 ? exchange.u : exchange.v)[block]));
       } else {
@@ -72,7 +68,7 @@ class KeyGradients {
     for (int half = 0; half < 2; ++half)
       through_state_[half] = {lane_row() == lane_col() ? dots.pairs[3 * half].x : 0,
                               lane_row() == lane_col() + 1 ? dots.pairs[3 * half].y : 0};
-    if (warp >= 4) return;
+    if (S::kBlocks > 4 && warp >= 4) return;
     triangle = triangle.lower(warp < kDoU ? 1 : 0);
     const int exponent = max(exponent_of(warp_largest(triangle.largest())) - kTriangleTop, -100);
     exchange.triangles[warp].store(Op::from(triangle * power_of_two(-exponent)));
@@ -81,7 +77,7 @@ class KeyGradients {
 
   // Adds the triangles' terms once all four are there, and writes the five gradients.
   __device__ void finish(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
-                         const GateInputs<T>& gate, const Writer& writer) {
+                         const Writer& writer) {
     const int first_key = warp_ * kChunk;
     const auto coupled = [&](const auto& tile, int coupling) {
       return tile.template load<Side::left>(lanes_, first_key).values() * power_of_two(coupling);
@@ -116,8 +112,8 @@ class KeyGradients {
     Square first = a_ * decay_at(1) * wide_power_of_two(e.b + kShrinkingShift - both);
     Square second = b_ * growth * wide_power_of_two(e.a - kSolvedShift - both);
     if (is_gated(p.in)) {
-      first = second * gate.a.template values<T>() - first;
-      second = second * gate.kk.template values<T>();
+      first = second * slot.d_o.template load<Side::left>(lanes_, first_key).template values<T>() - first;
+      second = second * slot.v.template load<Side::left>(lanes_, first_key).template values<T>();
     }
     writer.write<T>(a_source_gradient(p), chunk, first);
     writer.write<T>(b_source_gradient(p), chunk, second);

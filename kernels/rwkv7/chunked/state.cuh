@@ -63,9 +63,16 @@ struct State {
   // The true exponent of the warp's largest finite element.
   __device__ int exponent() {
     float largest = 0;
-    for_each(
-        [&](float element, int, int) { largest = fmaxf(largest, fabsf(element) < INFINITY ? fabsf(element) : 0); });
-    return exponent_of(warp_largest(largest)) - shift;
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) largest = fmaxf(largest, blocks[block].largest());
+    largest = warp_largest(largest);
+    if (largest == INFINITY) {
+      largest = 0;
+      for_each(
+          [&](float element, int, int) { largest = fmaxf(largest, fabsf(element) < INFINITY ? fabsf(element) : 0); });
+      largest = warp_largest(largest);
+    }
+    return exponent_of(largest) - shift;
   }
 
   __device__ static int shift_for(int top_exponent) { return min(kUsualTop - top_exponent, kLargestShift); }
@@ -80,11 +87,11 @@ class TopWatch {
     for (const uint32_t word : operand.words[0]) largest_ = __hmax2(largest_, __habs2(bit_cast<__half2>(word)));
   }
 
-  // `added` is the exponent of what the chunk adds, with the state's shift.
-  __device__ bool is_in_window(int added) const {
+  // `added` is the true exponent of what the chunk adds.
+  __device__ bool is_in_window(int added, int shift) const {
     const float mine = __hmax(largest_.x, largest_.y);
-    const bool too_large = (mine >= 2 << kHighestTop) | (added > kHighestTop),
-               large_enough = (mine >= 1 << kLowestTop) | (added >= kLowestTop);
+    const bool too_large = (mine >= 2 << kHighestTop) | (added + shift > kHighestTop);
+    const bool large_enough = (mine >= 1 << kLowestTop) | (added + shift >= kLowestTop) | (shift == kLargestShift);
     return !__any_sync(kAllLanes, too_large) & __any_sync(kAllLanes, large_enough);
   }
 
@@ -104,7 +111,13 @@ class Checkpoints {
         start_(static_cast<char*>(memory) + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_) {}
 
   __device__ void advance(int chunks) { start_ += int64_t{chunks * heads_} * bytes_each_; }
-  __device__ int& shift(int warp) const { return reinterpret_cast<int*>(start_ + bytes_each_)[-1 - warp]; }
+  __device__ void start_shift_copy(int warp, int& to) const {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(shift_at(warp)) : "memory");
+  }
+  // A whole sector, since memory has to read one before it can write part of it.
+  __device__ void store_shift(int shift) const {
+    if (lane_id() < 8) shift_at(warp_id())[lane_id()] = shift;
+  }
 
   __device__ void store(int block, const Operand<S::kParts>& operand) const {
 #pragma unroll
@@ -114,24 +127,32 @@ class Checkpoints {
     }
   }
 
-  __device__ Operand<S::kParts> load(int block) const {
+  // Each lane's words land together, where `landed` finds them. A warp that is all padding gets zeros.
+  __device__ void start_copy(int block, bool has_values, Block<S::kParts>& to) const {
+#pragma unroll
+    for (int part = 0; part < S::kParts; ++part)
+      copy_or_zero(shared_address(to.words[part]) + 16 * lane_id(), at(block, part), has_values && block < key_blocks_);
+  }
+
+  __device__ static Operand<S::kParts> landed(const Block<S::kParts>& from) {
     Operand<S::kParts> operand;
 #pragma unroll
-    for (int part = 0; part < S::kParts; ++part) {
-      const uint4 words = block < key_blocks_ ? *at(block, part) : uint4{};
-      operand.words[part][0] = words.x, operand.words[part][1] = words.y, operand.words[part][2] = words.z,
-      operand.words[part][3] = words.w;
-    }
+    for (int part = 0; part < S::kParts; ++part)
+      memcpy(operand.words[part], Vector<float>::load(&from.words[part][0][0] + 4 * lane_id()).words,
+             sizeof operand.words[part]);
     return operand;
   }
 
-  // The first `threads` of the block share this.
-  __device__ void prefetch(int threads) const {
-    for (int byte = 128 * threadIdx.x; byte < bytes_each_ + 127; byte += 128 * threads)
-      prefetch_line(start_ + min(byte, bytes_each_ - 1));
+  // The checkpoint before this one. All consumer warps share the work.
+  __device__ void prefetch_earlier() const {
+    const char* earlier = start_ - int64_t{heads_} * bytes_each_;
+#pragma unroll
+    for (int line = 0; line <= S::kBlocks * S::kParts / 8; ++line)
+      prefetch_line(earlier + min(128 * (line * S::kBlocks * kWarp + static_cast<int>(threadIdx.x)), bytes_each_ - 1));
   }
 
  private:
+  __device__ int* shift_at(int warp) const { return reinterpret_cast<int*>(start_ + bytes_each_) - 8 * (warp + 1); }
   __device__ uint4* at(int block, int part) const {
     return reinterpret_cast<uint4*>(start_) + own_ + (block * S::kParts + part) * kWarp;
   }
