@@ -59,7 +59,8 @@ def standard_cases(path: Path, patterns: list[str]) -> list[Row]:
     plain = [
         row
         for row in rows
-        if re.fullmatch(r"[a-z0-9]+_(fwd|bwd)", row["op"]) and not re.search("ranks|sequences|state_type|saved", row["case"])
+        if re.fullmatch(r"[a-z0-9]+_(fwd|bwd)", row["op"])
+        and not re.search("ranks|sequences|state_type|saved", row["case"])
     ]
     titles = {f"{row['op']} {row['case']} {row['dtype']}": row for row in plain}
     return list(

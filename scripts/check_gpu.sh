@@ -20,6 +20,7 @@ stage_validate() {
   # Small cases mostly wait for the host, so the operators run side by side.
   "$program" list | awk 'NR > 1 { print $1 }' |
     xargs -P "$(nproc)" -I {} "$program" validate --sweep --op {} --require-gpu --csv "$scratch/sweep-{}.csv"
+  "$program" validate --sweep --op rwkv7 --impl tuned --variant shared_99k --require-gpu --csv "$scratch/sweep-99k.csv"
   tail -qn +2 "$scratch"/sweep-*.csv >>"$scratch/all.csv"
   mv "$scratch/all.csv" "$results-validate.csv"
 }
@@ -66,14 +67,17 @@ stage_racecheck() {
   sanitized racecheck --op softmax --rows 2 --cols 8192,262144,4000001 --impl tuned
   sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
-  sanitized racecheck --op rwkv7_bwd --tokens 90 --heads 67 --impl tuned
-  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 70 --heads 1 --head-dim 128 --impl tuned
+  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 130 --heads 133 --impl tuned
+  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 4,1000 --heads 1 --head-dim 64,128 --dtype bf16,fp16 --impl tuned
 }
 
 stage_bench() {
   for family in softmax topk sse rwkv7; do
     local start=$SECONDS
-    "$program" bench "$family" --require-gpu --csv "$scratch/bench.csv" --merge
+    local others=naive,cublas
+    [[ $family == topk ]] && others=naive,cub
+    [[ $family == rwkv7 ]] && others+=,recurrent,chunked
+    "$program" bench "$family" --sample-impl "$others" --require-gpu --csv "$scratch/bench.csv" --merge
     echo "$family took $((SECONDS - start)) s"
   done
   mv "$scratch/bench.csv" "$results.csv"

@@ -3,7 +3,7 @@ include(GoogleTest)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS *_test.cpp)
 if(NOT WARPGAUGE_HAS_CUDA)
-  list(FILTER unit_tests EXCLUDE REGEX "/library_test\\.cpp$")
+  list(FILTER unit_tests EXCLUDE REGEX "/(library|rwkv7_plan)_test\\.cpp$")
 endif()
 add_executable(unit_tests ${unit_tests})
 target_compile_options(unit_tests PRIVATE -O1)

@@ -28,6 +28,26 @@ TEST(Library, Rwkv7BackwardStaysWithinItsScratchBudget) {
             rwkv7_backward_workspace({.in = in, .checkpoints = {memory, 1}}) + rwkv7_checkpoint_bytes(in));
 }
 
+TEST(Library, Rwkv7SavesNoMoreThanTwoBytesOfStateForEveryChunk) {
+  for (const int width : {8, 40, 64, 96, 128, 256}) {
+    for (const DType dtype : {DType::bf16, DType::fp16, DType::fp32}) {
+      const Rwkv7Inputs in{
+          .dtype = dtype, .sequences = 1, .tokens = 4096, .heads = 1, .key_dim = width, .value_dim = width};
+      EXPECT_LE(rwkv7_checkpoint_bytes(in), 258U * width * width * 17 / 8) << width;
+    }
+  }
+}
+
+TEST(Library, RefusesAPoolBesideOtherStates) {
+  void* any = memory;
+  const Rwkv7Inputs in{DType::bf16, false, 1, 1, 1, 64, 64, any, any, any, any, any, any};
+  for (const Rwkv7Forward& args :
+       {Rwkv7Forward{.in = in, .o = any, .pool = {.states = any, .entries = 1}},
+        Rwkv7Forward{
+            .in = in, .o = any, .final_state = static_cast<float*>(any), .pool = {any, DType::fp16, 1, memory}}})
+    EXPECT_EQ(rwkv7_forward(args, nullptr).code, Status::Code::invalid_argument);
+}
+
 TEST(Library, RefusesAWorkspaceThatIsTooSmall) {
   void* any = memory;
   const Rwkv7Backward args{

@@ -89,6 +89,19 @@ TEST(Reference, SseBackwardMatchesFiniteDifferences) {
   }
 }
 
+TEST(Reference, Rwkv7UpdatesOnlyTheNamedEntriesOfAPool) {
+  const harness::Numbers axes{{"batch", 2}, {"tokens", 1}, {"heads", 1}, {"head_dim", 1}, {"state_type", 2}};
+  Part problem = generated("rwkv7_fwd", axes);
+  problem.given["slots"] = {harness::Element::int32, harness::Tensor({2}, {-1, 2})};
+  for (const auto& [name, value] :
+       std::map<std::string, double>{{"r", 2}, {"w", 0}, {"k", 3}, {"v", 7}, {"kk", 1}, {"a", 0.5}})
+    problem.values.at(name).values = {value, value};
+  problem.values.at("initial_state").values = {10, 20, 30, 40};
+  const harness::Expectations expected = problem.op->reference(problem, {});
+  EXPECT_EQ(expected.at("final_state").want.values, (std::vector<double>{10, 20, 30 - 15 + 21, 40}));
+  EXPECT_EQ(expected.at("o").want.values, (std::vector<double>{0, 72}));
+}
+
 TEST(Reference, Rwkv7BackwardMatchesFiniteDifferences) {
   for (const std::string form : {"rwkv7_", "rwkv7_dplr_"}) {
     const harness::Numbers axes{{"tokens", 80},   {"heads", 1},   {"head_dim", 3},  {"value_dim", 2},

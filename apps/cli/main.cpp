@@ -99,6 +99,7 @@ void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& req
       ->type_name("A,B");
   verb.add_flag("--sample", options.trial.sampled,
                 "Hold only a few parts of a large case against the reference, and flag the row");
+  add_list(verb, "--sample-impl", options.sampled_implementations, "The same for these implementations only");
   verb.add_flag("--once", options.trial.once, "Launch each kernel a single time, for a profiler or a sanitizer");
   verb.add_flag_callback(
       "--no-guards", [&] { options.trial.guarded = false; },

@@ -58,6 +58,7 @@ void require_known_names(const Operators& operators, const RunRequest& request) 
     }
   };
   require("implementation", request.options.implementations, implementations);
+  require("implementation", request.options.sampled_implementations, implementations);
   require("variant", request.options.variants, variants);
 }
 

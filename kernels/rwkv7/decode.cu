@@ -14,6 +14,10 @@ constexpr int kRowLanes = 16;
 template <class State>
 constexpr int kThreads = kRowLanes* kColumns / Vector<State>::kSize;
 
+// For each multiprocessor. An fp32 state is large enough to keep the memory busy by itself.
+template <class State>
+constexpr int kBlocksAhead = sizeof(State) == 2 ? 2 : 0;
+
 template <class T, class State, int kRows>
 __global__ void __launch_bounds__(kThreads<State>)
     decode_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, unsigned lookahead) {
@@ -100,9 +104,7 @@ Status launch_decode(const Rwkv7Forward& args, Stream stream) {
           .blocks = args.in.sequences * args.in.heads * tiles, .threads = kThreads<State>, .early_start = true};
       const auto wide = args.in.key_dim <= 128 ? decode_kernel<T, State, 8> : decode_kernel<T, State, 16>;
       return launch("decode", args.in.key_dim <= 64 ? decode_kernel<T, State, 4> : wide, grid, stream, args, tiles,
-                    static_cast<unsigned>(current_device().multiprocessors *
-                                          (std::getenv("WG_DAHEAD") ? std::atoi(std::getenv("WG_DAHEAD")) : 0)) /
-                        tiles);
+                    static_cast<unsigned>(current_device().multiprocessors * kBlocksAhead<State>) / tiles);
     });
   });
 }

@@ -1,7 +1,6 @@
 #include "rwkv7/plan.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace warpgauge::rwkv7 {
 namespace {
@@ -11,7 +10,7 @@ using chunked::kChunk;
 
 constexpr int kReservedShared = 1024;  // The driver's share of each block.
 constexpr int kStaticShared = 1024;
-constexpr int kMostProducers = 12;
+constexpr int kMostProducers = 8;
 constexpr int kMostFewTokens = 8;
 constexpr int kShortestSegment = 8 * kChunk;
 
@@ -19,8 +18,9 @@ constexpr int kShortestSegment = 8 * kChunk;
 struct Cost {
   double alone, paired;
 };
-constexpr Cost kForwardCost{1, 2.3}, kSummaryCost{0.9, 2.1}, kBackwardCost{4, 5.6}, kCarryCost{1.1, 2.6};
+constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kBackwardCost{5.5, 8}, kCarryCost{1.2, 2.4};
 constexpr double kChunksToStartABlock = 6;
+constexpr double kSplitBelow = 0.97;  // Of the cost without a split.
 constexpr double kLaunchCost = 5;
 constexpr double kScanStepCost = 1.2;
 
@@ -30,8 +30,6 @@ template <class... Pointers>
 bool are_aligned(Pointers... pointers) {
   return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
 }
-
-int knob(const char* name, int fallback) { return std::getenv(name) ? std::atoi(std::getenv(name)) : fallback; }
 
 struct Room {
   int slot_bytes;
@@ -51,9 +49,7 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
     const int bytes = std::min((device.shared_bytes + kReservedShared) / neighbours - kReservedShared,
                                device.shared_bytes - kStaticShared);
     const int slots = std::min(chunked::kMostSlots, (bytes - room.other_bytes) / room.slot_bytes);
-    return Crew{std::min({slots, room.most_producers, knob("WG_PROD", 99),
-                          config.most_warps() / neighbours - config.consumers()}),
-                slots};
+    return Crew{std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()}), slots};
   };
   return sharing(blocks > device.multiprocessors && sharing(2).producers >= room.fewest_paired ? 2 : 1);
 }
@@ -92,7 +88,7 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device
   const int64_t chunks = divided_up(length, kChunk);
   if (heads > device.multiprocessors) return whole;
   int64_t best = 1;
-  double least = 0.95 * model.of(heads, chunks, 1);
+  double least = kSplitBelow * model.of(heads, chunks, 1);
   for (int64_t segments = 2;
        segments <= std::min<int64_t>(length / kShortestSegment, 4 * device.multiprocessors / heads); ++segments) {
     const double cost = model.of(heads, chunks, segments);
@@ -100,7 +96,6 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device
     least = cost;
     best = segments;
   }
-  best = knob(main.alone > 1 ? "WG_BSEG" : "WG_SEG", best);
   if (best == 1) return whole;
   const int64_t tokens = divided_up(chunks, best) * kChunk;
   return {static_cast<int>(tokens),

@@ -5,12 +5,6 @@
 
 namespace warpgauge::rwkv7 {
 
-// Half the cost of expm1f. It keeps full relative precision near 0, where errors would compound.
-__device__ inline float exp_less_one(float w) {
-  const float series = w + w * w * (1 / 2.0F + w * (1 / 6.0F + w * (1 / 24.0F + w * (1 / 120.0F + w * (1 / 720.0F)))));
-  return fabsf(w) < 0.25F ? series : fast_exp(w) - 1;
-}
-
 // A (K, V) matrix in global memory, or null.
 struct StateMemory {
   void* data = nullptr;

@@ -96,9 +96,10 @@ def test_every_element_of_a_large_case_is_judged(verb):
         assert rows[name]["status"] == "fail" and symptom in rows[name]["detail"], rows[name]
 
 
-def test_sampling_is_marked():
+@pytest.mark.parametrize("flag", ["--sample", "--sample-impl=right"])
+def test_sampling_is_marked(flag):
     right = ["--plugin", plugin("cpu_faults"), "--impl", "right"]
-    warpgauge("validate", "--op", "softmax_fwd", *LARGE, *right, "--sample", "--csv", "out.csv")
+    warpgauge("validate", "--op", "softmax_fwd", *LARGE, *right, flag, "--csv", "out.csv")
     assert [(row["checked"], row["flags"]) for row in read_rows("out.csv")] == [("samples by the reference", "sampled")]
 
 

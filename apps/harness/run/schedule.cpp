@@ -88,7 +88,9 @@ bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const Ru
     if (!implementation.on_gpu) require_memory(kHostCopies * problem.footprint_bytes(), "this case");
     Backend& backend = implementation.on_gpu ? *gpu().backend : host_backend();
     result.device = backend.name();
-    Trial{backend, problem, implementation, step.variant, options.trial, judge, progress}.run(result);
+    TrialOptions trial = options.trial;
+    trial.sampled = trial.sampled || has(options.sampled_implementations, implementation.name);
+    Trial{backend, problem, implementation, step.variant, trial, judge, progress}.run(result);
   } catch (const Declined& declined) {
     conclude(Outcome::skipped, declined.what());
   } catch (const InputError& error) {

@@ -16,6 +16,7 @@ struct RunOptions {
   std::vector<std::string> implementations;  // Empty for all.
   std::vector<std::string> variants;
   std::optional<double> tolerance;
+  std::vector<std::string> sampled_implementations;
   Allowances allow;
   double timeout_seconds = 120;
 };

@@ -21,9 +21,7 @@ class Consumer {
         gradient_(gradient),
         warp_(uniform_warp_id()),
         cursor_(segment.cursor(segment.chunks - 1)),
-        checkpoints_(p.in, p.checkpoints.data, segment, max(segment.chunks - 1, 0)),
-        key_writer_(segment.head.row_step, p.in.key_dim, first_value()),
-        value_writer_(segment.head.row_step, p.in.value_dim, first_value()) {}
+        checkpoints_(p.in, p.checkpoints.data, segment, max(segment.chunks - 1, 0)) {}
 
   __device__ void run(int chunks, Ring<BackwardSlot<S>> ring) {
     agree_on_exponent();
@@ -50,10 +48,10 @@ class Consumer {
       checkpoints_.start_copy(block, warp_ < warps_with_values, exchange_.state[warp_][block]);
     if (lane_id() < S::kBlocks)
       checkpoints_.start_shift_copy(min(lane_id(), warps_with_values - 1), exchange_.state_shifts[warp_][lane_id()]);
-    if (chunks_left > 1) checkpoints_.prefetch_earlier();
     checkpoints_.advance(-1);
   }
 
+  __device__ Writer writer(int width) const { return {cursor_.chunk().row_step, width, warp_ * kChunk}; }
   __device__ Op checkpoint(int block) const { return checkpoints_.landed(exchange_.state[warp_][block]); }
   __device__ int own_state_shift() const { return exchange_.state_shifts[warp_][warp_]; }
 
@@ -75,7 +73,6 @@ class Consumer {
     const Scales scales{slot.exponents,
                         __reduce_min_sync(kAllLanes, exchange_.state_shifts[warp_][lane_id() % S::kBlocks]),
                         gradient_shift_for(exponent_, slot.exponents, gradient_.shift)};
-    gradient_.set_shift(scales.gradient_shift);
     solve_again(slot, scales);
     carry_back(slot, scales);
     if (is_gated(p_.in)) start_gate_copies(p_.in, cursor_.chunk(), warp_ * kChunk, slot);
@@ -84,9 +81,10 @@ class Consumer {
     exponent_ = exchange_.largest_gradient_exponent();
     KeyGradients<S> keys(exchange_, lanes_, warp_);
     exchange_.sync();
-    await_copies();
+    commit_copies();
     fetch_checkpoint(chunks_after);
-    keys.finish(p_, slot, scales, cursor_.chunk(), key_writer_);
+    commit_copies();
+    keys.finish(p_, slot, scales, cursor_.chunk(), writer(p_.in.key_dim));
   }
 
   __device__ void solve_again(const BackwardSlot<S>& slot, const Scales& scales) {
@@ -109,7 +107,7 @@ class Consumer {
 
   __device__ void carry_back(const BackwardSlot<S>& slot, const Scales& scales) {
     Square dv;
-    const Carry<S> carry(gradient_, slot, scales.e, lanes_, [&](int block, const Op& dz) {
+    const Carry<S> carry(gradient_, scales.gradient_shift, slot, scales.e, lanes_, [&](int block, const Op& dz) {
       add_product(dv, dz, slot.k.template load<Side::right>(lanes_, block * kChunk));
       exchange_.dz[warp_][block].store(dz);
     });
@@ -117,9 +115,10 @@ class Consumer {
     exchange_.dx[warp_].store(carry.dx);
     Square within = product(carry.coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes_));
     add_product(within, carry.coupled_dx, slot.triangles.ak.template load<Side::right, Turn::transposed>(lanes_));
-    value_writer_.write_transposed<T>(
-        p_.dv, cursor_.chunk(),
-        (dv + within * kTriangleToProduct) * wide_power_of_two(scales.e.k - kGrowingShift - scales.gradient_shift));
+    writer(p_.in.value_dim)
+        .template write_transposed<T>(p_.dv, cursor_.chunk(),
+                                      (dv + within * (kTriangleToProduct * kHeldToOperand)) *
+                                          wide_power_of_two(scales.e.k - kGrowingShift - scales.gradient_shift));
   }
 
   __device__ void take_tokens(const BackwardSlot<S>& slot, int chunks_after) {
@@ -142,7 +141,6 @@ class Consumer {
   const int warp_;
   Cursor cursor_;
   Checkpoints<S> checkpoints_;
-  const Writer key_writer_, value_writer_;
   const Lanes<S::kSize> lanes_;
   int exponent_ = 0;  // Of the largest element of the whole gradient.
 };

@@ -17,8 +17,7 @@ __device__ void carry_through(const Rwkv7Inputs& in, const Segment& segment, Rin
     const BackwardSlot<S>& slot = ring.slot();
     if (slot.stepwise == 0) {
       const Exponents e = slot.exponents;
-      gradient.set_shift(gradient_shift_for(exponent, e, gradient.shift));
-      Carry<S>(gradient, slot, e, lanes, [](int, const auto&) {});
+      Carry<S>(gradient, gradient_shift_for(exponent, e, gradient.shift), slot, e, lanes, [](int, const auto&) {});
       continue;
     }
     gradient.set_shift(0);

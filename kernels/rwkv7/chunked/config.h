@@ -4,7 +4,7 @@
 namespace warpgauge::rwkv7::chunked {
 
 inline constexpr int kChunk = 16;  // Tokens, and the side of every fragment.
-inline constexpr int kMostSlots = 12;
+inline constexpr int kMostSlots = 10;
 inline constexpr int kBackwardProducers = 3;
 
 struct Config {

@@ -29,14 +29,6 @@ class Pieces {
     }
   }
 
-  // Into L2, so that the copy is short once the slot is free.
-  __device__ void prefetch(const void* tensor) const {
-    const uint32_t row = start_ + min(lane_id() / 2, count_ - 1) * pitch_;
-#pragma unroll
-    for (unsigned piece = 0; piece < kPerRow; piece += 8)
-      prefetch_line(static_cast<const uint4*>(tensor) + (row + min(piece + lane_id() % 2 * 4, per_row_ - 1)));
-  }
-
  private:
   static constexpr unsigned kPerRow = kSize * kElementBytes / 16;
   static_assert(kPerRow <= kWarp);
@@ -50,33 +42,25 @@ struct Sources {
   bool has_values;             // Else v and do count as zero.
   const void* d_o;
 
-  __host__ Sources(const Rwkv7Inputs& in, const void* d_o = nullptr)
+  __host__ explicit Sources(const Rwkv7Inputs& in, const void* d_o = nullptr)
       : first(a_source(in)), second(b_source(in)), has_values(true), d_o(d_o) {}
 };
 
-// Calls `move(pieces, tensor, rows)` for each input.
-template <class S, class Target, class Move>
-__device__ void for_each_input(const Rwkv7Inputs& in, const Sources& sources, const Chunk& chunk, Target& slot,
-                               Move move) {
-  const Pieces<2, S::kSize> keys(chunk, in.key_dim), values(chunk, in.value_dim);
-  move(keys, sources.first, slot.a.data[0]);
-  move(keys, sources.second, slot.b.data[0]);
-  move(keys, in.r, slot.r.data[0]);
-  move(keys, in.k, slot.k.data[0]);
-  if (sources.has_values) {
-    move(values, in.v, slot.v.data[0]);
-    if constexpr (Target::kForBackward) move(values, sources.d_o, slot.d_o.data[0]);
-  }
-  if (in.fp32_w)
-    move(Pieces<4, S::kSize>(chunk, in.key_dim), in.w, slot.step_decay.data);
-  else
-    move(keys, in.w, slot.step_decay.data);
-}
-
 template <class S, class Target>
 __device__ void start_copies(const Rwkv7Inputs& in, const Sources& sources, const Chunk& chunk, Target& slot) {
-  for_each_input<S>(in, sources, chunk, slot,
-                    [](const auto& pieces, const void* tensor, auto& rows) { pieces.copy(tensor, rows); });
+  const Pieces<2, S::kSize> keys(chunk, in.key_dim), values(chunk, in.value_dim);
+  keys.copy(sources.first, slot.a.data[0]);
+  keys.copy(sources.second, slot.b.data[0]);
+  keys.copy(in.r, slot.r.data[0]);
+  keys.copy(in.k, slot.k.data[0]);
+  if (sources.has_values) {
+    values.copy(in.v, slot.v.data[0]);
+    if constexpr (Target::kForBackward) values.copy(sources.d_o, slot.d_o.data[0]);
+  }
+  if (in.fp32_w)
+    Pieces<4, S::kSize>(chunk, in.key_dim).copy(in.w, slot.step_decay.data);
+  else
+    keys.copy(in.w, slot.step_decay.data);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -22,7 +22,7 @@ class Consumer {
         state_(state),
         ring_(ring),
         cursor_(segment.cursor(0)),
-        writer_(segment.head.row_step, p.in.value_dim, first_value()),
+        writer_(Writer(segment.head.row_step, p.in.value_dim, first_value()).pin()),
         checkpoints_(p.in, p.checkpoints.data, segment, 0),
         values_at_(pinned(first_value())),
         left_(pinned(segment.chunks)) {}
@@ -32,7 +32,7 @@ class Consumer {
   __device__ void run_while_usual(bool shift_is_settled) {
     for (; left_ > 0; shift_is_settled = false) {
       ring_.await_full();
-      if (ring_.slot().stepwise != 0 || !take_chunk<kWritesO, kSaves>(ring_.slot(), shift_is_settled)) return;
+      if (!take_chunk<kWritesO, kSaves>(ring_.slot(), shift_is_settled)) return;
       finish_chunk<kSaves>();
     }
   }
@@ -70,7 +70,8 @@ class Consumer {
     --left_;
   }
 
-  // Returns false, with the state unchanged, if the state has outgrown its shift.
+  // Returns false, with the state unchanged, if the chunk is stepwise or the state has outgrown its shift. Asking
+  // only halfway keeps both questions off the path that each chunk waits for.
   template <bool kWritesO, bool kSaves>
   __device__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled) {
     const Exponents e = slot.exponents;
@@ -78,7 +79,9 @@ class Consumer {
     // V and U take the factors that K and B lack, so that their products add to the state as it is.
     const Operand<1> v = scaled_values<T>(slot.v.template load<Side::left, Turn::transposed>(lanes_, values_at_),
                                           state_.shift + e.k - kGrowingShift);
-    Square x = product(v, triangles.ak.template load<Side::right>(lanes_)) * kTriangleToProduct, o;
+    const Square from_values =
+        product(v, triangles.ak.template load<Side::right>(lanes_)) * (kTriangleToProduct * kProductToSolved);
+    Square x, o;
     TopWatch watch;
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
@@ -88,8 +91,9 @@ class Consumer {
       if (kSaves) checkpoints_.store(block, operand);
       watch.see(operand);
     }
-    const Square solved = product(Op::from(x * kProductToSolved), triangles.inverse.template load<Side::right>(lanes_));
-    if (!watch.is_in_window(added_exponent(e), state_.shift) & !shift_is_settled) return false;
+    const Square solved =
+        product(Op::from(x * kProductToSolved + from_values), triangles.inverse.template load<Side::right>(lanes_));
+    if ((!watch.is_in_window(added_exponent(e), state_.shift) & !shift_is_settled) | (slot.stepwise != 0)) return false;
     if (kSaves) checkpoints_.store_shift(state_.shift);
 
     const Op u = Op::from(solved * power_of_two(e.a + e.b - kGrowingShift - kSolvedShift));

@@ -144,6 +144,13 @@ __device__ inline void copy_or_zero(uint32_t to, const void* from, bool exists) 
                : "memory");
 }
 
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+__device__ inline void await_all_but_last_copies() {
+  asm volatile("cp.async.wait_group 1;" ::: "memory");
+  __syncwarp();
+}
+
 // Waits for the warp's copies.
 __device__ inline void await_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");

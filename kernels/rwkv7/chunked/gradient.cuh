@@ -9,15 +9,19 @@ namespace warpgauge::rwkv7::chunked {
 
 // The larger of G and what a chunk adds to it is kept just below 2^14, since the decay may shrink dZ by 2^15.
 inline constexpr int kGradientTop = 13;
+// G is held this much above its operand, so that the quiet elements of dO and dX still reach it.
+inline constexpr int kHeldAbove = 6;
+inline constexpr float kHeldToOperand = 1.0F / (1 << kHeldAbove);
 inline constexpr int kValueShift = 4;  // V and dO beyond their normalised values
 
-// Keeps the shift in use while it is no more than three too low.
-__device__ inline int gradient_shift_for(int exponent, const Exponents& e, int shift) {
+// The shift of the operand. That in use stays while it is no more than three too low.
+__device__ inline int gradient_shift_for(int exponent, const Exponents& e, int held_shift) {
+  const int shift = held_shift - kHeldAbove;
   const int highest = min(kGradientTop - max(exponent, e.r + e.d_o), kLargestShift);
   return shift <= highest && shift >= highest - 3 ? shift : highest - 1;
 }
 
-// The powers of two that make dX and dO add to G as it is held, when multiplied by A and R.
+// The powers of two that make dX and dO add to the operand of G, when multiplied by A and R.
 __device__ inline int dx_coupling(const Exponents& e) { return e.a + e.b; }
 __device__ inline int do_coupling(const Exponents& e, int gradient_shift) {
   return gradient_shift + e.r + e.d_o - kShrinkingShift - kValueShift;
@@ -29,19 +33,20 @@ struct Carry {
   Operand<1> d_o, coupled_d_o;  // (value, token)
   Op dx, coupled_dx;
 
-  // `gradient` has the shift of gradient_shift_for. Calls `see(block, operand)` for each block of dZ.
+  // `shift` is from gradient_shift_for. Calls `see(block, operand)` for each block of dZ.
   template <class See>
-  __device__ Carry(State<S>& gradient, const BackwardSlot<S>& slot, const Exponents& e, const Lanes<S::kSize>& lanes,
-                   See see) {
+  __device__ Carry(State<S>& gradient, int shift, const BackwardSlot<S>& slot, const Exponents& e,
+                   const Lanes<S::kSize>& lanes, See see) {
+    gradient.set_shift(shift + kHeldAbove);
     d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, first_value()),
                                        kValueShift - e.d_o);
-    coupled_d_o = d_o * power_of_two(do_coupling(e, gradient.shift));
+    coupled_d_o = d_o * power_of_two(do_coupling(e, shift) + kHeldAbove);
     Square du = product(coupled_d_o, slot.triangles.rb.template load<Side::right, Turn::transposed>(lanes)) *
-                kTriangleToProduct;
+                (kTriangleToProduct * kHeldToOperand);
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
       slot.decay_block(gradient.blocks[block], block * kChunk);
-      const Op dz = Op::from(gradient.blocks[block]);
+      const Op dz = Op::from(gradient.blocks[block] * kHeldToOperand);
       add_product(du, dz, slot.b.template load<Side::right>(lanes, block * kChunk));
       see(block, dz);
     }
@@ -53,7 +58,7 @@ struct Carry {
       add_product(gradient.blocks[block], coupled_d_o,
                   slot.r.template load<Side::right, Turn::transposed>(lanes, block * kChunk));
     dx = Op::from(solved);
-    coupled_dx = dx * power_of_two(dx_coupling(e));
+    coupled_dx = dx * power_of_two(dx_coupling(e) + kHeldAbove);
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
       add_product(gradient.blocks[block], coupled_dx,

@@ -43,7 +43,7 @@ class KeyGradients {
   __device__ KeyGradients(Exchange<S>& exchange, const Lanes<S::kSize>& lanes, int warp)
       : exchange_(exchange), lanes_(lanes), warp_(warp) {
     Square triangle, dots;
-#pragma unroll 4
+#pragma unroll 2
     for (int block = 0; block < S::kBlocks; ++block) {
       const Op state = right(exchange.state[block][warp]), dz = right(exchange.dz[block][warp]),
                dx = left(exchange.dx[block]);
@@ -66,8 +66,8 @@ class KeyGradients {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-      through_state_[half] = {lane_row() == lane_col() ? dots.pairs[3 * half].x : 0,
-                              lane_row() == lane_col() + 1 ? dots.pairs[3 * half].y : 0};
+      last_g_[half] = {lane_row() == lane_col() ? dots.pairs[3 * half].x : 0,
+                       lane_row() == lane_col() + 1 ? dots.pairs[3 * half].y : 0};
     if (S::kBlocks > 4 && warp >= 4) return;
     triangle = triangle.lower(warp < kDoU ? 1 : 0);
     const int exponent = max(exponent_of(warp_largest(triangle.largest())) - kTriangleTop, -100);
@@ -79,15 +79,21 @@ class KeyGradients {
   __device__ void finish(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
                          const Writer& writer) {
     const int first_key = warp_ * kChunk;
-    const auto coupled = [&](const auto& tile, int coupling) {
-      return tile.template load<Side::left>(lanes_, first_key).values() * power_of_two(coupling);
+    // An operand times its gradient is the gradient of its exponent, g.
+    const auto through = [&](const auto& tile, const Square& gradient) {
+      return tile.template load<Side::left>(lanes_, first_key).values() * gradient;
     };
-    const Square b = coupled(slot.b, scales.u()), k = coupled(slot.k, scales.v());
-    const Square through_update = b * b_ + k * k_;
+    const auto through_growth = [&] {
+      return through(slot.b, b_) * power_of_two(scales.u()) + through(slot.k, k_) * power_of_two(scales.v());
+    };
+    const Square through_update = through_growth();
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      last_g_[half] = last_g_[half] + through_update.pairs[2 * half] + through_update.pairs[2 * half + 1];
     add_triangles(slot, scales);
-    const Square through_a = coupled(slot.a, scales.dx()) * a_;
+    const Square through_a = through(slot.a, a_) * power_of_two(scales.dx());
     const Square dw =
-        sums_onwards(through_a + coupled(slot.r, scales.d_o()) * r_ - b * b_ - k * k_, through_update) - through_a;
+        sums_onwards(through_a + through(slot.r, r_) * power_of_two(scales.d_o()) - through_growth()) - through_a;
     const Square true_dw = dw * wide_power_of_two(-scales.state_shift - scales.gradient_shift);
     if (p.in.fp32_w)
       writer.write<float>(p.dw, chunk, true_dw);
@@ -112,6 +118,7 @@ class KeyGradients {
     Square first = a_ * decay_at(1) * wide_power_of_two(e.b + kShrinkingShift - both);
     Square second = b_ * growth * wide_power_of_two(e.a - kSolvedShift - both);
     if (is_gated(p.in)) {
+      await_all_but_last_copies();
       first = second * slot.d_o.template load<Side::left>(lanes_, first_key).template values<T>() - first;
       second = second * slot.v.template load<Side::left>(lanes_, first_key).template values<T>();
     }
@@ -152,7 +159,7 @@ class KeyGradients {
 
   // w at a token enters g there and at every later token, and the last g also scales the whole new state. Both sides of
   // each triangle come from the same rounded operands, so the terms that must cancel do so to fp32's precision.
-  __device__ Square sums_onwards(const Square& dg, const Square& through_update) const {
+  __device__ Square sums_onwards(const Square& dg) const {
     const auto onwards = [](float2 value) {
 #pragma unroll
       for (int step = 4; step < kWarp; step *= 2) {
@@ -164,7 +171,7 @@ class KeyGradients {
     Square sums;
 #pragma unroll
     for (int i = 0; i < 4; i += 2) {
-      const float2 share = through_state_[i / 2] + through_update.pairs[i] + through_update.pairs[i + 1];
+      const float2 share = last_g_[i / 2];
       const float2 late = sums.pairs[i + 1] =
           onwards(dg.pairs[i + 1]) + float2{strided_sum(share.x, 4), strided_sum(share.y, 4)};
       sums.pairs[i] = onwards(dg.pairs[i]) + float2{__shfl_sync(kAllLanes, late.x, lane_id() % 4),
@@ -177,7 +184,7 @@ class KeyGradients {
   const Lanes<S::kSize>& lanes_;
   const int warp_;
   Square a_, r_, b_, k_;
-  float2 through_state_[2];  // Summed over the rows of lanes, each channel's S . dZ
+  float2 last_g_[2];  // Summed over the rows of lanes, the gradient of each channel's last g
 };
 
 }  // namespace warpgauge::rwkv7::chunked

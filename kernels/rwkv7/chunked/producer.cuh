@@ -2,53 +2,9 @@
 #pragma once
 
 #include "rwkv7/chunked/fetch.cuh"
+#include "rwkv7/chunked/range_test.cuh"
 
 namespace warpgauge::rwkv7::chunked {
-
-// The range test. A chunk that fails any part of it is taken token by token in fp32.
-inline constexpr int kLargestExponent = 100;
-inline constexpr float kLoudShare = 0x1p-6F;  // Some token must have this share of the largest element in every input.
-inline constexpr float kLeastOverlap =
-    0x1p-8F;                                 // Of r with k and of do with v, or their large channels miss each other.
-inline constexpr float kLargestInverse = 8;  // Beyond this, or with |a| |b| of 4 or more, the state may explode.
-
-class RangeTest {
- public:
-  // The largest magnitude in a tile that holds an input as it landed.
-  template <class T, int kSize, int kParts>
-  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes) {
-    // Magnitudes of bf16 rank as their bits do in fp16, which has the cheaper instruction. From 2^121 they become NaN.
-    const auto larger = [](uint32_t one, uint32_t other) {
-      return bit_cast<uint32_t>(__hmax2_nan(bit_cast<__half2>(one), __habs2(bit_cast<__half2>(other))));
-    };
-    uint32_t rows[2] = {};
-#pragma unroll
-    for (int col = 0; col < kSize; col += kChunk) {
-      const Operand<1> block = tile.template load<Side::left, Turn::none, 1>(lanes, col);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) rows[i % 2] = larger(rows[i % 2], block.words[0][i]);
-    }
-    const uint32_t both = larger(__byte_perm(rows[0], rows[1], 0x5410), __byte_perm(rows[0], rows[1], 0x7632));
-    const float2 tokens = unpack_pair<T>(lanes_reduce(both, 4, larger));
-    const float largest =
-        __uint_as_float(__reduce_max_sync(kAllLanes, max(__float_as_uint(tokens.x), __float_as_uint(tokens.y))));
-    loud_[0] &= tokens.x >= kLoudShare * largest;
-    loud_[1] &= tokens.y >= kLoudShare * largest;
-    return largest;
-  }
-
-  __device__ int exponent(float largest) {
-    const int exponent = exponent_of(largest);
-    in_range_ &= largest == 0 || abs(exponent) <= kLargestExponent;
-    return exponent;
-  }
-
-  __device__ bool passes() const { return __any_sync(kAllLanes, loud_[0] || loud_[1]) && in_range_; }
-
- private:
-  bool loud_[2] = {true, true};  // This lane's two tokens.
-  bool in_range_ = true;
-};
 
 __device__ inline uint32_t word_at(const uint4& words, int index) {
   return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
@@ -141,7 +97,7 @@ class Converter {
                 k_factor = factor(kGrowingShift, e.k);
     const int col = first_col + 2 * lane_id();
     float2 bits{}, decay{1, 1};
-#pragma unroll 2
+#pragma unroll Target::kForBackward ? 1 : 2
     for (int first = 0; first < kChunk; first += kBatch) {
       float2 w[kBatch];
       load_w(w, first, first_col);
@@ -246,9 +202,6 @@ __device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Seg
     Converter<S, Target> converter(in, sources, lanes, slot);
     ring.await_free();
     start_copies<S>(in, sources, chunk, slot);
-    if (left > producers)
-      for_each_input<S>(in, sources, cursor.chunk(), slot,
-                        [](const auto& pieces, const void* tensor, auto&) { pieces.prefetch(tensor); });
     await_copies();
     const bool stepwise = !converter.convert(chunk);
     if (stepwise) {

@@ -123,7 +123,7 @@ class Checkpoints {
 #pragma unroll
     for (int part = 0; part < S::kParts; ++part) {
       const uint32_t(&words)[4] = operand.words[part];
-      if (block < key_blocks_) *at(block, part) = {words[0], words[1], words[2], words[3]};
+      if (block < key_blocks_) __stcs(at(block, part), uint4{words[0], words[1], words[2], words[3]});
     }
   }
 
@@ -141,14 +141,6 @@ class Checkpoints {
       memcpy(operand.words[part], Vector<float>::load(&from.words[part][0][0] + 4 * lane_id()).words,
              sizeof operand.words[part]);
     return operand;
-  }
-
-  // The checkpoint before this one. All consumer warps share the work.
-  __device__ void prefetch_earlier() const {
-    const char* earlier = start_ - int64_t{heads_} * bytes_each_;
-#pragma unroll
-    for (int line = 0; line <= S::kBlocks * S::kParts / 8; ++line)
-      prefetch_line(earlier + min(128 * (line * S::kBlocks * kWarp + static_cast<int>(threadIdx.x)), bytes_each_ - 1));
   }
 
  private:

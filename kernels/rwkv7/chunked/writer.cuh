@@ -11,10 +11,15 @@ namespace warpgauge::rwkv7::chunked {
 class Writer {
  public:
   __device__ Writer(int row_step, int width, int first_col)
-      : per_row_(pinned(width / 4)),
-        offset_(pinned(lane_row() * row_step * (width / 4) + (first_col + col()) / 4)),
-        half_step_(pinned(8 * row_step * (width / 4))),
-        row_(pinned(first_col + col() < width ? lane_row() : kChunk)) {}
+      : per_row_(width / 4U),
+        offset_(lane_row() * row_step * per_row_ + (first_col + col()) / 4U),
+        half_step_(8 * row_step * per_row_),
+        row_(first_col + col() < width ? lane_row() : kChunk) {}
+
+  __device__ Writer& pin() {
+    per_row_ = pinned(per_row_), offset_ = pinned(offset_), half_step_ = pinned(half_step_), row_ = pinned(row_);
+    return *this;
+  }
 
   template <class T>
   __device__ void write(void* tensor, const Chunk& chunk, const Square& square) const {
@@ -60,7 +65,7 @@ class Writer {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint2 both = traded(words[half], words[half + 2]);
-      asm volatile("{ .reg .pred p; setp.lt.s32 p, %3, %4; @p st.global.v2.b32 [%0], {%1, %2}; }" ::"l"(
+      asm volatile("{ .reg .pred p; setp.lt.s32 p, %3, %4; @p st.global.cs.v2.b32 [%0], {%1, %2}; }" ::"l"(
                        static_cast<uint2*>(tensor) + quad(chunk, half)),
                    "r"(both.x), "r"(both.y), "r"(row_ + 8 * half), "r"(chunk.count));
     }

@@ -1,0 +1,88 @@
+// RWKV-7's choice of kernel, for GPUs that need not be present.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "rwkv7/plan.h"
+
+namespace warpgauge::rwkv7 {
+namespace {
+
+constexpr Device kSm80{108, 163 << 10, 1, false}, kSm86{82, 99 << 10, 1, false}, kSm90{132, 227 << 10, 16, true},
+    kSm100{148, 227 << 10, 16, true};
+
+alignas(16) char memory[32];
+
+Rwkv7Forward forward(int64_t batch, int64_t tokens, int heads, int width, DType dtype = DType::bf16) {
+  return {.in = {.dtype = dtype,
+                 .sequences = batch,
+                 .tokens = batch * tokens,
+                 .heads = heads,
+                 .key_dim = width,
+                 .value_dim = width},
+          .workspace = {memory, 1}};
+}
+
+void expect_fit(const Plan& chosen, const Crew& crew, int slot_bytes, int other_bytes, const Device& device) {
+  EXPECT_GE(crew.producers, 1);
+  EXPECT_GE(crew.slots, crew.producers);
+  EXPECT_LE(crew.producers + chosen.config.consumers(), chosen.config.most_warps());
+  EXPECT_LE(crew.slots * slot_bytes + other_bytes + 1024, device.shared_bytes);
+}
+
+void expect_cover(const TimeSplit& split, const Rwkv7Inputs& in) {
+  EXPECT_EQ(split.tokens % chunked::kChunk, 0);
+  EXPECT_GE(split.tokens == 0 ? in.tokens : split.items / in.sequences * split.tokens, in.tokens / in.sequences);
+  EXPECT_LE(split.workspace_bytes(in), 100'000'000U);
+}
+
+TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
+  std::mt19937 random(14);
+  const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
+  for (const Device& device : {kSm80, kSm86, kSm90, kSm100}) {
+    for (int round = 0; round < 500; ++round) {
+      Rwkv7Forward args = forward(between(1, 5), 9 << between(0, 12), between(1, 64), 8 * between(1, 16),
+                                  static_cast<DType>(between(0, 1)));
+      args.in.value_dim = 8 * between(1, 16);
+      const Plan ahead = plan(args, device);
+      ASSERT_EQ(ahead.kernel, Kernel::chunked);
+      for (const Crew& crew : {ahead.crew, ahead.summary_crew})
+        expect_fit(ahead, crew, ahead.config.slot_bytes(), 0, device);
+      expect_cover(ahead.split, args.in);
+
+      const Plan back = plan(Rwkv7Backward{args.in}, device);
+      args.checkpoints = {memory, 1};
+      ASSERT_EQ(plan(args, device).kernel, back.kernel) << "the passes disagree on the checkpoints' format";
+      ASSERT_TRUE(back.kernel == Kernel::chunked ||
+                  (ahead.config.size == 128 && device.shared_bytes < kSm90.shared_bytes));
+      if (back.kernel != Kernel::chunked) continue;
+      expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchange_bytes(), device);
+      expect_fit(back, back.summary_crew, back.config.backward_slot_bytes(), 0, device);
+      expect_cover(back.split, args.in);
+    }
+  }
+}
+
+TEST(Rwkv7Plan, ChoosesByLengthTypeSizeAndAlignment) {
+  Rwkv7Forward misaligned = forward(1, 100, 8, 64);
+  misaligned.o = memory + 2;
+  for (const Device& device : {kSm80, kSm86, kSm90, kSm100}) {
+    EXPECT_EQ(plan(forward(32, 1, 64, 64), device).kernel, Kernel::decode);
+    EXPECT_EQ(plan(forward(32, 8, 64, 64), device).kernel, Kernel::few_tokens);
+    EXPECT_EQ(plan(forward(32, 9, 64, 96, DType::fp16), device).config, (chunked::Config{128, 2}));
+    for (const Rwkv7Forward& args :
+         {forward(1, 100, 8, 64, DType::fp32), forward(1, 100, 8, 60), forward(1, 100, 8, 136), misaligned})
+      EXPECT_EQ(plan(args, device).kernel, Kernel::recurrent);
+  }
+}
+
+TEST(Rwkv7Plan, SplitsTimeOnlyForFewHeadsAndWithAWorkspace) {
+  Rwkv7Forward few = forward(1, 16384, 8, 64);
+  EXPECT_GE(plan(few, kSm90).split.items, 8);
+  EXPECT_EQ(plan(forward(8, 4096, 64, 64), kSm90).split.tokens, 0);
+  few.workspace = {};
+  EXPECT_EQ(plan(few, kSm90).split.tokens, 0);
+}
+
+}  // namespace
+}  // namespace warpgauge::rwkv7
