@@ -49,7 +49,7 @@ def test_results_have_upstreams_shapes():
 
 def test_the_library_checks_its_arguments_too():
     with pytest.raises(ValueError, match="a tensor is null"):
-        warpgauge._library.native.softmax_forward(dtype=0, rows=1, cols=1, x_stride=0)
+        warpgauge._library.native.softmax_forward(0, dtype=0, rows=1, cols=1, x=None, y=None, x_stride=0)
 
 
 def test_save_fixture_keeps_bits_and_an_earlier_file(tmp_path):

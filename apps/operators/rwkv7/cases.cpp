@@ -75,7 +75,7 @@ Fill magnitude_fill(const Case& problem, const std::string& name, Fill fill = {}
   if (values == kScaledDown && is_gradient) fill.high *= narrow ? 1e-3F : 1e-9F;
   if (values == kOutliers && (name == "k" || name == "v" || name == "do")) {
     fill.rare_share = 0.0005F;
-    fill.rare_value = narrow ? 20 : 1e5F;
+    fill.rare_value = narrow ? 20 : 2000;
   }
   if (values == kZeroV && is_value) fill.high = 0;
   return fill;

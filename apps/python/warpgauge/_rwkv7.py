@@ -1,7 +1,8 @@
 """RWKV-7 under flash-linear-attention's names. All three functions choose the fastest kernel for their inputs.
 
 Inputs are (B, T, H, width), and states are fp32 (sequences, H, K, V). Each returns `o` and the final state or None.
-When a gradient is needed they save checkpoints, unless `save_checkpoints` is False. `recurrent` keeps all arithmetic in fp32.
+When a gradient is needed they save checkpoints, unless `save_checkpoints` is False.
+`recurrent` keeps all arithmetic in fp32.
 """
 
 import torch

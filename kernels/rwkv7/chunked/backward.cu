@@ -123,13 +123,15 @@ class Consumer {
 
   __device__ void take_tokens(const BackwardSlot<S>& slot, int chunks_after) {
     await_copies();
-    State<S> start{.shift = own_state_shift()};
+    State<S> states[2];
+    State<S>& start = states[0];
+    start.shift = own_state_shift();
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) start.blocks[block] = checkpoint(block).values();
     start.set_shift(0);
     gradient_.set_shift(0);
     State<S> gradient = gradient_;
-    take_tokens_back(p_, cursor_.chunk(), slot, start, gradient, exchange_);
+    take_tokens_back(p_, cursor_.chunk(), slot, states, gradient, exchange_);
     gradient_ = gradient;
     agree_on_exponent();
     fetch_checkpoint(chunks_after);

@@ -27,10 +27,10 @@ class Consumer {
         values_at_(pinned(first_value())),
         left_(pinned(segment.chunks)) {}
 
-  // The inner loop holds nothing that is rare.
+  // Starts at a chunk that the shift has just been chosen for, and holds nothing that is rare.
   template <bool kWritesO, bool kSaves>
-  __device__ void run_while_usual(bool shift_is_settled) {
-    for (; left_ > 0; shift_is_settled = false) {
+  __device__ void run_while_usual() {
+    for (bool shift_is_settled = true; left_ > 0; shift_is_settled = false) {
       ring_.await_full();
       if (!take_chunk<kWritesO, kSaves>(ring_.slot(), shift_is_settled)) return;
       finish_chunk<kSaves>();
@@ -38,20 +38,21 @@ class Consumer {
   }
 
   __device__ void run(bool writes_o, bool saves) {
-    for (bool settled = false;;) {
-      if (writes_o)
-        saves ? run_while_usual<true, true>(settled) : run_while_usual<true, false>(settled);
-      else
-        saves ? run_while_usual<false, true>(settled) : run_while_usual<false, false>(settled);
-      if (left_ <= 0) return;
+    while (left_ > 0) {
+      ring_.await_full();
       const Slot<S>& slot = ring_.slot();
-      settled = slot.stepwise == 0;
-      if (settled || saves)
+      const bool stepwise = slot.stepwise != 0;
+      if (!stepwise || saves)
         state_.set_shift(
-            state_.shift_for(max(state_.exponent(), settled ? added_exponent(slot.exponents) : kZeroExponent)));
-      if (settled) continue;
-      take_tokens(slot, writes_o, saves);
-      finish_chunk<true>();
+            state_.shift_for(max(state_.exponent(), stepwise ? kZeroExponent : added_exponent(slot.exponents))));
+      if (stepwise) {
+        take_tokens(slot, writes_o, saves);
+        finish_chunk<true>();
+      } else if (writes_o) {
+        saves ? run_while_usual<true, true>() : run_while_usual<true, false>();
+      } else {
+        saves ? run_while_usual<false, true>() : run_while_usual<false, false>();
+      }
     }
   }
 
@@ -126,7 +127,7 @@ class Consumer {
 #pragma unroll 1
       for (int index = 0; index < chunk.count; ++index) {
         const Token<S, decltype(gated)> token(slot, index, gated);
-        const Values o = token.advance(state_, token.values(slot.v));
+        const Values o = token.advance(state_, token.values(slot.v)).total();
         if (writes_o) token.write(o * p_.in.scale, p_.o, chunk.row(index), p_.in.value_dim);
       }
     });

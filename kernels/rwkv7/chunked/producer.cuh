@@ -10,6 +10,9 @@ __device__ inline uint32_t word_at(const uint4& words, int index) {
   return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
 }
 
+// A chunk that fails the range test is still as it landed if it was refused, but not if it was abandoned.
+enum class Conversion { done, refused, abandoned };
+
 // Works on the inputs that have landed in one slot.
 template <class S, class Target>
 class Converter {
@@ -17,8 +20,12 @@ class Converter {
   __device__ Converter(const Rwkv7Inputs& in, const Sources& sources, const Lanes<S::kSize>& lanes, Target& slot)
       : in_(in), sources_(sources), lanes_(lanes), slot_(slot) {}
 
-  // Returns whether the chunk passed the range test.
-  __device__ bool convert(const Chunk& chunk) {
+  __device__ Conversion convert(const Chunk& chunk) {
+    // Strong decay shows in the first few tokens, before any work is wasted.
+    float2 w[kBatch];
+    load_w(w, 0, 0);
+    if (__any_sync(kAllLanes, (w[0].x + w[1].x + w[2].x + w[3].x) * kLog2E < -kMostDecayBits))
+      return Conversion::refused;
     RangeTest test;
     const float first = test.largest_of<T>(slot_.a, lanes_), second = test.largest_of<T>(slot_.b, lanes_);
     Exponents e{.a = test.exponent(first),
@@ -33,15 +40,15 @@ class Converter {
       // A lone token's dw can be exactly zero, which a difference of sums would miss.
       safe &= chunk.count > 1 && (!sources_.has_values || values_overlap(e));
     }
-    if (!test.passes() || !safe) return false;
+    if (!test.passes() || !safe) return Conversion::refused;
     if (lane_id() == 0) slot_.exponents = e;
 #pragma unroll 1
     for (int col = 0; col < S::kSize; col += kSpan) safe &= fold_decay(e, col);
     __syncwarp();
-    if (!__all_sync(kAllLanes, safe)) return false;
+    if (!__all_sync(kAllLanes, safe)) return Conversion::abandoned;
     safe = build_triangles(e);
     __syncwarp();
-    return __all_sync(kAllLanes, safe);
+    return __all_sync(kAllLanes, safe) ? Conversion::done : Conversion::abandoned;
   }
 
   // The upper channels go first, since 16-bit w lies where the lower ones' results go.
@@ -203,13 +210,14 @@ __device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Seg
     ring.await_free();
     start_copies<S>(in, sources, chunk, slot);
     await_copies();
-    const bool stepwise = !converter.convert(chunk);
-    if (stepwise) {
-      // The chunk may be half converted. Pinning keeps the first copy's addresses from being saved for this one.
+    const Conversion conversion = converter.convert(chunk);
+    const bool stepwise = conversion != Conversion::done;
+    if (conversion == Conversion::abandoned) {
+      // Pinning keeps the first copy's addresses from being saved for this one.
       start_copies<S>(in, sources, {pinned(chunk.first_row), pinned(chunk.row_step), pinned(chunk.count)}, slot);
       await_copies();
-      converter.store_step_decay();
     }
+    if (stepwise) converter.store_step_decay();
     if (lane_id() == 0) slot.stepwise = stepwise;
     ring.publish();
   }

@@ -79,8 +79,8 @@ class Token {
     return keys.b() * sa + (keys.k() * v + pair * keys.decay());
   }
 
-  // Returns r^T S afterwards.
-  __device__ Values advance(State<S>& state, Values v) const {
+  // Returns the terms of r^T S afterwards.
+  __device__ Projection advance(State<S>& state, Values v) const {
     const Values sa = project_on_a(state);
     Projection o;
     for_each_keys(
@@ -90,7 +90,7 @@ class Token {
           o.add(pairs, keys.r());
         },
         state);
-    return o.total();
+    return o;
   }
 
   __device__ static void write(Values values, void* tensor, int64_t row, int width) {

@@ -44,23 +44,24 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlo
   store_channel_gradients<typename S::T>(p, row, threadIdx.x, sums);
 }
 
-// Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero. It is a call,
-// so that its three states do not crowd the registers of the usual path.
+// Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero. `states` has
+// the chunk's first state and room for a group's. It is a call, so that it does not crowd the registers of the usual
+// path.
 template <class S>
 __device__ __noinline__ void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, const BackwardSlot<S>& slot,
-                                              const State<S>& start, State<S>& gradient_in_memory,
+                                              State<S> (&states)[2], State<S>& gradient_in_memory,
                                               Exchange<S>& exchange) {
   __builtin_assume(__isShared(&slot) && __isShared(&exchange));
   constexpr int kGroup = 4;
-  State<S> gradient = gradient_in_memory, at_group = start;
+  State<S> gradient = gradient_in_memory;
 #pragma unroll 1
   for (int index = chunk.count - 1; index >= 0; --index) {
     const int group = index / kGroup * kGroup;
     const bool is_new_group = index == chunk.count - 1 || index % kGroup == kGroup - 1;
-    State<S> state = is_new_group ? start : at_group;
+    State<S> state = states[is_new_group ? 0 : 1];
 #pragma unroll 1
     for (int earlier = is_new_group ? 0 : group; earlier < index; ++earlier) {
-      if (earlier == group) at_group = state;
+      if (earlier == group) states[1] = state;
       const Token<S, bool> token(slot, earlier, is_gated(p.in));
       token.advance(state, token.values(slot.v));
     }
