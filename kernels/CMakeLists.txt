@@ -1,11 +1,12 @@
 add_library(warpgauge_kernels STATIC
-  common/device.cu
+  common/device.cpp common/queries.cu
+  router/backward.cu router/blocks.cu router/forward.cu router/plan.cpp
   rwkv7/chunked/backward.cu rwkv7/chunked/carry.cu rwkv7/chunked/forward.cu rwkv7/chunked/scan.cu
   rwkv7/decode.cu rwkv7/few_tokens.cu rwkv7/plan.cpp
   rwkv7/recurrent_backward.cu rwkv7/recurrent_forward.cu rwkv7/rwkv7.cu
-  softmax/softmax.cu
-  sse/backward.cu sse/forward.cu
-  topk/backward.cu topk/forward.cu topk/routing.cu
+  softmax/plan.cpp softmax/softmax.cu
+  sse/backward.cu sse/forward.cu sse/plan.cpp
+  topk/backward.cu topk/counting_sort.cu topk/forward.cu topk/plan.cpp topk/routing.cu
 )
 add_library(warpgauge::kernels ALIAS warpgauge_kernels)
 set_target_properties(warpgauge_kernels PROPERTIES EXPORT_NAME kernels POSITION_INDEPENDENT_CODE ON)

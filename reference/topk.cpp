@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "reference/softmax.h"
+
 namespace warpgauge::reference {
 
 Indices top_columns(const Matrix& x, Index k) {
@@ -11,8 +13,8 @@ Indices top_columns(const Matrix& x, Index k) {
   std::vector<Index> order(x.cols());
   for (Index row = 0; row < x.rows(); ++row) {
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](Index one, Index other) {
-      return x(row, one) > x(row, other) || (std::isnan(x(row, one)) && !std::isnan(x(row, other)));
+    std::ranges::nth_element(order, order.begin() + k, [&](Index one, Index other) {
+      return one < other ? !outranks(x(row, other), x(row, one)) : outranks(x(row, one), x(row, other));
     });
     std::sort(order.begin(), order.begin() + k);
     for (Index place = 0; place < k; ++place) columns(row, place) = order[place];
@@ -20,25 +22,34 @@ Indices top_columns(const Matrix& x, Index k) {
   return columns;
 }
 
-Matrix gather(const Matrix& x, const Indices& columns) {
-  return Matrix::NullaryExpr(columns.rows(), columns.cols(),
-                             [&](Index row, Index place) { return x(row, columns(row, place)); });
+Matrix gather(const Matrix& x, const Indices& columns, double unused) {
+  return Matrix::NullaryExpr(columns.rows(), columns.cols(), [&](Index row, Index place) {
+    return columns(row, place) < 0 ? unused : x(row, columns(row, place));
+  });
+}
+
+Matrix softmax_of_slots(const Matrix& x, const Indices& columns) {
+  return (columns.array() >= 0).select(softmax(gather(x, columns, -HUGE_VAL)), 0);
 }
 
 Matrix scatter(const Matrix& values, const Indices& columns, Index cols) {
   Matrix dense = Matrix::Zero(columns.rows(), cols);
   for (Index row = 0; row < columns.rows(); ++row) {
-    for (Index place = 0; place < columns.cols(); ++place) dense(row, columns(row, place)) = values(row, place);
+    for (Index place = 0; place < columns.cols(); ++place) {
+      if (columns(row, place) >= 0) dense(row, columns(row, place)) += values(row, place);
+    }
   }
   return dense;
 }
 
 Matrix bitmatrix(const Indices& columns, Index cols) {
-  Matrix words = Matrix::Zero(columns.rows(), (cols + 31) / 32);
+  Indices words = Indices::Zero(columns.rows(), (cols + 31) / 32);
   for (Index row = 0; row < columns.rows(); ++row) {
-    for (const Index col : columns.row(row)) words(row, col / 32) += std::ldexp(1.0, static_cast<int>(col % 32));
+    for (const Index col : columns.row(row)) {
+      if (col >= 0) words(row, col / 32) |= Index{1} << col % 32;
+    }
   }
-  return words;
+  return words.cast<double>();
 }
 
 Routing routing(const Indices& columns, Index cols) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "reference/matrix.h"
@@ -8,10 +9,16 @@ namespace warpgauge::reference {
 
 using Indices = Eigen::Matrix<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-// The columns of each row's k largest values, ascending. NaN ranks highest, and ties go to the lower column.
+// NaN ranks highest.
+inline bool outranks(double one, double other) { return one > other || (std::isnan(one) && !std::isnan(other)); }
+
+// The columns of each row's k largest values, ascending. Ties go to the lower column.
 Indices top_columns(const Matrix& x, Index k);
-Matrix gather(const Matrix& x, const Indices& columns);
-// Zero where no column is listed.
+// In the rest, a column of -1 is an unused slot.
+Matrix gather(const Matrix& x, const Indices& columns, double unused = 0);
+// Over the used slots. The others are zero.
+Matrix softmax_of_slots(const Matrix& x, const Indices& columns);
+// The sum of the values that list each column.
 Matrix scatter(const Matrix& values, const Indices& columns, Index cols);
 // (rows, ceil(cols / 32)) words, with bit c % 32 of word c / 32 set for each listed column c.
 Matrix bitmatrix(const Indices& columns, Index cols);
@@ -20,7 +27,6 @@ struct Routing {
   std::vector<Index> col_sum, col_sorted, row_sorted;
 };
 
-// Entries of -1 are unused.
 Routing routing(const Indices& columns, Index cols);
 
 }  // namespace warpgauge::reference

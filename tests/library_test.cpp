@@ -1,6 +1,8 @@
 // The library's refusals and size queries, which need no GPU.
 #include <gtest/gtest.h>
 
+#include "warpgauge/device.h"
+#include "warpgauge/router.h"
 #include "warpgauge/rwkv7.h"
 #include "warpgauge/softmax.h"
 #include "warpgauge/sse.h"
@@ -14,8 +16,17 @@ alignas(16) int32_t memory[4];
 TEST(Library, RefusesBadSizes) {
   for (const Status status : {softmax_forward({.rows = 2, .cols = 8, .x = memory, .y = memory, .x_stride = 4}, nullptr),
                               topk_forward({.rows = 1, .cols = 8, .k = 9}, nullptr),
-                              topk_backward({.rows = 1, .cols = 32768, .k = 1}, nullptr),
-                              sse_forward({.shape = {.partitions = 257}}, nullptr),
+                              topk_backward({.rows = 1,
+                              .cols = 32768,
+                              .k = 1,
+                              .x = memory,
+                              .y_indx = reinterpret_cast<int16_t*>(memory),
+                              .dy_vals = memory,
+                              .dx = memory},
+                                            nullptr),
+                              router_forward({.gate = {.cols = 10, .k = 2}, .groups = 4}, nullptr),
+                              router_forward({.gate = {.cols = 8, .k = 5}, .groups = 4, .groups_kept = 2}, nullptr),
+                              plan_as_device("sm_75"), sse_forward({.shape = {.partitions = 257}}, nullptr),
                               rwkv7_forward({.in = {.key_dim = 257, .value_dim = 1}}, nullptr)}) {
     EXPECT_EQ(status.code, Status::Code::invalid_argument) << status.detail;
   }

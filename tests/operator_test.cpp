@@ -47,6 +47,12 @@ TEST(Operators, BytesAndFlopsAreThoseWorkedOutByHand) {
       {"topk_bwd", topk, 12 + 12 + 12 + 240, 0},
       {"topk_bwd", with(topk, {{"apply_softmax", 0}, {"n_rows", 1}}), 4 + 4 + 240, 0},
       {"topk_routing", topk, 12 + 160 + 24 + 24, 0},
+      {"router_fwd", topk, 240 + 24 + 24, 0},
+      {"router_fwd", with(topk, {{"bias", 1}, {"n_rows", 1}}), 80 + 160 + 24 + 24, 0},
+      {"router_bwd", topk, 12 + 24 + 24 + 240, 0},
+      {"router_bwd", with(topk, {{"renormalize", 0}}), 240 + 24 + 24 + 240, 0},
+      {"router_blocks", with(topk, {{"block", 2}}), 24 + 46 * 4 + 23 * 4 + 4, 0},
+      {"sse_fwd", with(sse, {{"g_like_v", 1}}), 5 * (56 + 12 + 6 * 56 + 12 + 48), 5 * (28 + 6 + 168 + 18)},
       {"sse_fwd", sse, 5 * (60 + 12 + 6 * 60 + 12 + 48), 5 * (30 + 6 + 180 + 18)},
       {"sse_fwd", with(sse, {{"writers", 0}}), 5 * (16 + 12 + 6 * 60 + 12 + 48), 1170},
       {"sse_bwd", sse, 5 * (32 + 12 + 48 + 16 + 2 * 44 + 12 + 60 + 12), 5 * (16 + 18 + 180 + 6 + 30 + 6)},
@@ -83,11 +89,23 @@ TEST(Operators, UndeclaredNamesAreErrors) {
   EXPECT_THROW(bf16_case("topk_fwd", {{"heads", 1}}), std::logic_error);
 }
 
+TEST(Operators, RealisticShapesOfSoftmaxAndSseOutgrowEveryCache) {
+  Random random(1);
+  for (const Operator* op : select_operators(all(), {"softmax", "sse"})) {
+    for (int drawn = 0; drawn < 100; ++drawn) {
+      const Point point = op->realistic(random);
+      const double bytes = op->bytes(make_case(*op, point.axes, point.dtype, 1));
+      EXPECT_TRUE(bytes >= 256e6 && bytes < 1.3e9) << op->name << ' ' << case_label(*op, point.axes) << ' ' << bytes;
+    }
+  }
+}
+
 TEST(Operators, EveryStandardAndSweepCaseIsValidAndSizesItsWorkspaces) {
   for (const Operator& op : all()) {
     Random random(1);
     std::vector<Point> points = op.sweep(random);
     points.insert(points.end(), op.standard_cases.begin(), op.standard_cases.end());
+    for (int drawn = 0; drawn < 20; ++drawn) points.push_back(op.realistic(random));
     for (const Point& point : points) {
       const Case problem = make_case(op, point.axes, point.dtype, 1);
       EXPECT_GE(op.bytes(problem), 0) << op.name << ' ' << problem.label;

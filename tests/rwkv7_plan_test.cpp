@@ -3,13 +3,13 @@
 
 #include <random>
 
+#include "common/planning.h"
 #include "rwkv7/plan.h"
 
 namespace warpgauge::rwkv7 {
 namespace {
 
-constexpr Device kSm80{108, 163 << 10, 1, false}, kSm86{82, 99 << 10, 1, false}, kSm90{132, 227 << 10, 16, true},
-    kSm100{148, 227 << 10, 16, true};
+const Device& h100() { return find_variant(kKnownDevices, "sm_90")->device; }
 
 alignas(16) char memory[32];
 
@@ -39,7 +39,7 @@ void expect_cover(const TimeSplit& split, const Rwkv7Inputs& in) {
 TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
   std::mt19937 random(14);
   const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
-  for (const Device& device : {kSm80, kSm86, kSm90, kSm100}) {
+  for (const auto& [name, device] : kKnownDevices) {
     for (int round = 0; round < 500; ++round) {
       Rwkv7Forward args = forward(between(1, 5), 9 << between(0, 12), between(1, 64), 8 * between(1, 16),
                                   static_cast<DType>(between(0, 1)));
@@ -54,7 +54,7 @@ TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
       args.checkpoints = {memory, 1};
       ASSERT_EQ(plan(args, device).kernel, back.kernel) << "the passes disagree on the checkpoints' format";
       ASSERT_TRUE(back.kernel == Kernel::chunked ||
-                  (ahead.config.size == 128 && device.shared_bytes < kSm90.shared_bytes));
+                  (ahead.config.size == 128 && device.shared_bytes < h100().shared_bytes));
       if (back.kernel != Kernel::chunked) continue;
       expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchange_bytes(), device);
       expect_fit(back, back.summary_crew, back.config.backward_slot_bytes(), 0, device);
@@ -66,7 +66,7 @@ TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
 TEST(Rwkv7Plan, ChoosesByLengthTypeSizeAndAlignment) {
   Rwkv7Forward misaligned = forward(1, 100, 8, 64);
   misaligned.o = memory + 2;
-  for (const Device& device : {kSm80, kSm86, kSm90, kSm100}) {
+  for (const auto& [name, device] : kKnownDevices) {
     EXPECT_EQ(plan(forward(32, 1, 64, 64), device).kernel, Kernel::decode);
     EXPECT_EQ(plan(forward(32, 8, 64, 64), device).kernel, Kernel::few_tokens);
     EXPECT_EQ(plan(forward(32, 9, 64, 96, DType::fp16), device).config, (chunked::Config{128, 2}));
@@ -78,10 +78,10 @@ TEST(Rwkv7Plan, ChoosesByLengthTypeSizeAndAlignment) {
 
 TEST(Rwkv7Plan, SplitsTimeOnlyForFewHeadsAndWithAWorkspace) {
   Rwkv7Forward few = forward(1, 16384, 8, 64);
-  EXPECT_GE(plan(few, kSm90).split.items, 8);
-  EXPECT_EQ(plan(forward(8, 4096, 64, 64), kSm90).split.tokens, 0);
+  EXPECT_GE(plan(few, h100()).split.items, 8);
+  EXPECT_EQ(plan(forward(8, 4096, 64, 64), h100()).split.tokens, 0);
   few.workspace = {};
-  EXPECT_EQ(plan(few, kSm90).split.tokens, 0);
+  EXPECT_EQ(plan(few, h100()).split.tokens, 0);
 }
 
 }  // namespace

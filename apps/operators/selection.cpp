@@ -49,7 +49,7 @@ Indices marked_columns(const Matrix& marks, Index count) {
 std::string explain_miss(const Matrix& x, const Indices& expected, const Indices& observed, Index row) {
   if (row >= expected.rows()) return "";
   for (const Index col : expected.row(row)) {
-    if ((observed.row(row).array() != col).all())
+    if (col >= 0 && (observed.row(row).array() != col).all())
       return fmt::format("it misses column {}, which holds {:.7g}, and no allowance excuses that", col, x(row, col));
   }
   return "";

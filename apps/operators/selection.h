@@ -8,9 +8,7 @@ namespace warpgauge::operators {
 
 using reference::Index;
 using reference::Indices;
-
-// Whether `one` outranks `other`. NaN ranks highest.
-inline bool outranks(double one, double other) { return one > other || (std::isnan(one) && !std::isnan(other)); }
+using reference::outranks;
 
 // `best` is the reference's selection from `x`. Keeps each observed column that is allowed, and puts columns that are
 // missing in place of the others, so that a comparison shows only what is really wrong.

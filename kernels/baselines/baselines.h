@@ -2,6 +2,7 @@
 // They take the library's argument structs, already checked and with every stride set.
 #pragma once
 
+#include "warpgauge/router.h"
 #include "warpgauge/rwkv7.h"
 #include "warpgauge/softmax.h"
 #include "warpgauge/sse.h"
@@ -34,6 +35,11 @@ Status with_cub(const TopkRouting& args, const Context& context);
 size_t cub_workspace(const TopkForward& args);
 inline size_t cub_workspace(const TopkBackward& /*args*/) { return 0; }
 size_t cub_workspace(const TopkRouting& args);
+
+Status naive(const RouterForward& args, const Context& context);
+Status naive(const RouterBackward& args, const Context& context);
+Status naive(const RouterBlocks& args, const Context& context);
+inline size_t naive_workspace(const RouterBlocks& args) { return args.cols * sizeof(int32_t); }
 
 Status naive(const SseForward& args, const Context& context);
 Status naive(const SseBackward& args, const Context& context);

@@ -42,7 +42,7 @@ inline std::array<Branch, 4> branches(const SseForward& p) {
   return {{{p.q, p.q_out, keys, p.mask_r, p.e_out},
            {p.k, p.k_out, keys, p.mask_w, p.e_out},
            {p.v, p.v_out, sse::value_width(p.shape), p.mask_w, nullptr},
-           {p.g, p.g_out, keys, p.mask_w, nullptr}}};
+           {p.g, p.g_out, sse::gate_width(p.shape), p.mask_w, nullptr}}};
 }
 
 inline std::array<Branch, 4> branches(const SseBackward& p) {
@@ -50,7 +50,7 @@ inline std::array<Branch, 4> branches(const SseBackward& p) {
   return {{{p.dq_out, p.dq, keys, p.mask_r, p.e_out},
            {p.dk_out, p.dk, keys, p.mask_w, p.e_out},
            {p.dv_out, p.dv, sse::value_width(p.shape), p.mask_w, nullptr},
-           {p.dg_out, p.dg, keys, p.mask_w, nullptr}}};
+           {p.dg_out, p.dg, sse::gate_width(p.shape), p.mask_w, nullptr}}};
 }
 
 }  // namespace warpgauge::baselines

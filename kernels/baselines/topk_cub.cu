@@ -32,18 +32,18 @@ cudaError_t sort_columns(void* storage, size_t& bytes, const uint16_t* keys, uin
                                          static_cast<int>(p.count), 0, bits, stream);
 }
 
-template <class T>
-__global__ void keys_kernel(int64_t count, TopkForward p, typename Ranking<T>::Key* keys) {
-  const int at = item_id();
-  if (item_id() < count)
-    keys[at] = Ranking<T>::key(static_cast<const T*>(p.x)[at / p.cols * p.x_stride + at % p.cols], at % p.cols);
+template <class T, class Rank>
+__global__ void keys_kernel(int64_t count, TopkForward p, typename Rank::Key* keys) {
+  if (item_id() >= count) return;
+  const int at = item_id(), row = at / p.cols, col = at % p.cols;
+  const bool exists = p.lengths == nullptr || col < p.lengths[row];
+  keys[at] = exists ? Rank::key(static_cast<const T*>(p.x)[row * p.x_stride + col], col) : Rank::kLowest;
 }
 
-template <class T>
-__global__ void selection_kernel(int64_t threads, TopkForward p, const typename Ranking<T>::Key* sorted) {
+template <class T, class Rank>
+__global__ void selection_kernel(int64_t threads, TopkForward p, const typename Rank::Key* sorted) {
   const int64_t row = item_id() / kWarp;
-  if (item_id() < threads)
-    write_selection<T>(p, row, p.given_indices == nullptr ? sorted[(row + 1) * p.cols - p.k] : 0);
+  if (item_id() < threads) write_selection<T, Rank>(p, row, given_of(p).exist() ? 0 : sorted[(row + 1) * p.cols - p.k]);
 }
 
 template <class T>
@@ -58,7 +58,8 @@ __global__ void gradient_kernel(int64_t threads, TopkBackward p) {
 // Unused entries get the key `cols`, which sorts last.
 __global__ void pairs_kernel(int64_t count, TopkRouting p, uint16_t* keys, int32_t* positions) {
   if (item_id() >= count) return;
-  keys[item_id()] = p.y_indx[item_id()] < 0 ? p.cols : p.y_indx[item_id()];
+  const int col = topk::Indices{p.y_indx, p.y_indx32}[item_id()];
+  keys[item_id()] = col < 0 ? p.cols : col;
   positions[item_id()] = item_id();
 }
 
@@ -81,9 +82,9 @@ __global__ void tables_kernel(int64_t /*threads*/, TopkRouting p, const uint16_t
 }
 
 // Runs the steps if there is a workspace, and reports its size either way.
-template <class T>
+template <class T, class Rank>
 Status select(const TopkForward& p, const Context& context, size_t& workspace_bytes) {
-  using Key = typename Ranking<T>::Key;
+  using Key = typename Rank::Key;
   if (p.rows * p.cols > INT32_MAX) return unsupported("CUB's segmented sort takes fewer than 2^31 elements");
   Arena arena(context.workspace.data);
   Key* keys = arena.take<Key>(p.rows * p.cols);
@@ -94,11 +95,11 @@ Status select(const TopkForward& p, const Context& context, size_t& workspace_by
   void* storage = arena.take<char>(bytes + 1);
   workspace_bytes = arena.used();
   if (context.workspace.data == nullptr) return steps.status();
-  if (p.given_indices == nullptr) {
-    steps.items(keys_kernel<T>, p.rows * p.cols, p, keys);
+  if (!given_of(p).exist()) {
+    steps.items(keys_kernel<T, Rank>, p.rows * p.cols, p, keys);
     steps(sort_rows<Key>(storage, bytes, keys, sorted, p, context.stream));
   }
-  steps.items(selection_kernel<T>, p.rows * kWarp, p, sorted);
+  steps.items(selection_kernel<T, Rank>, p.rows * kWarp, p, sorted);
   return steps.status();
 }
 
@@ -123,7 +124,7 @@ Status route(const TopkRouting& p, const Context& context, size_t& workspace_byt
 
 size_t cub_workspace(const TopkForward& p) {
   size_t bytes = 0;
-  return with_type(p.dtype, [&]<class T>(T) { return select<T>(p, {}, bytes); }).ok() ? bytes : 0;
+  return with_ranking(p, [&]<class T, class Rank>(T, Rank) { return select<T, Rank>(p, {}, bytes); }).ok() ? bytes : 0;
 }
 
 size_t cub_workspace(const TopkRouting& p) {
@@ -133,7 +134,7 @@ size_t cub_workspace(const TopkRouting& p) {
 
 Status with_cub(const TopkForward& p, const Context& context) {
   size_t bytes = 0;
-  return with_type(p.dtype, [&]<class T>(T) { return select<T>(p, context, bytes); });
+  return with_ranking(p, [&]<class T, class Rank>(T, Rank) { return select<T, Rank>(p, context, bytes); });
 }
 
 Status with_cub(const TopkRouting& p, const Context& context) {

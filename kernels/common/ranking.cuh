@@ -5,23 +5,22 @@
 
 namespace warpgauge {
 
-// The order of the value in the high half, and the complement of a 15-bit index in the low half.
-template <class T>
+// The order of the value in the high half, and the complement of the index in the low half.
+template <class T, int kIndexBits = 15>
 struct Ranking {
   static constexpr bool kNarrow = sizeof(T) == 2;
   using Key = std::conditional_t<kNarrow, int32_t, int64_t>;
   using Bits = std::make_unsigned_t<Key>;
   static constexpr int kHalf = 8 * sizeof(T);
-  static constexpr int kLastIndex = 0x7fff;
+  static_assert(kIndexBits < kHalf);
+  static constexpr int kLastIndex = (1U << kIndexBits) - 1;
   static constexpr Key kLowest = kNarrow ? INT32_MIN : INT64_MIN;
 
   // Orders each element of a word as a signed integer. On the GPU, adding zero makes -0 positive and NaN canonical.
   __device__ static uint32_t ordered(uint32_t word) {
     if constexpr (kNarrow) {
       word = bit_cast<uint32_t>(__hadd2_rn(bit_cast<Pair<T>>(word), bit_cast<Pair<T>>(0U)));
-      uint32_t signs;
-      asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(signs) : "r"(word));
-      return word ^ (signs & 0x7fff7fffU);
+      return word ^ (signs_of_halves(word) & 0x7fff7fffU);
     } else {
       return flip_negative(__float_as_uint(__fadd_rn(__uint_as_float(word), 0.0F)));
     }

@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "common/ptx.cuh"
+#include "warpgauge/common.h"
+
 namespace warpgauge {
 
 template <class T>
@@ -110,34 +113,20 @@ struct alignas(16) Vector {
 
 inline constexpr float kLog2E = 1.4426950408889634F;
 
-// To about 2 ulp, with results below 2^-126 flushed to zero.
-__device__ inline float fast_exp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
 __device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2E); }
 
-__device__ inline float fast_reciprocal(float x) {
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
+// For the few loads of a kernel that is not worth a copy for each type.
+__device__ inline float load_float(const void* tensor, DType dtype, int64_t at) {
+  if (dtype == DType::fp32) return static_cast<const float*>(tensor)[at];
+  const uint16_t bits = static_cast<const uint16_t*>(tensor)[at];
+  return dtype == DType::bf16 ? __uint_as_float(uint32_t{bits} << 16) : float(bit_cast<__half>(bits));
 }
 
-__device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
-// Brings a range aligned to 16 bytes into L2. Does nothing before Hopper.
-__device__ inline void prefetch_bulk([[maybe_unused]] const void* address, [[maybe_unused]] unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-#endif
-}
-
-template <class T>
-__device__ T* dynamic_shared() {
-  extern __shared__ uint4 shared_memory[];
-  return reinterpret_cast<T*>(shared_memory);
+__device__ inline void store_float(void* tensor, DType dtype, int64_t at, float value) {
+  if (dtype == DType::fp32)
+    static_cast<float*>(tensor)[at] = value;
+  else
+    static_cast<uint16_t*>(tensor)[at] = dtype == DType::bf16 ? bits_of(__nv_bfloat16(value)) : bits_of(__half(value));
 }
 
 }  // namespace warpgauge

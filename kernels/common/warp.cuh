@@ -1,10 +1,11 @@
-// Barriers between warps, and reductions over aligned groups of 1, 2, 4, 8, 16 or 32 lanes. The whole warp must take
-// part. Any other count of lanes is rounded up.
+// Reductions over aligned groups of 1, 2, 4, 8, 16 or 32 lanes. The whole warp must take part. Any other count of lanes
+// is rounded up.
 #pragma once
+
+#include "common/planning.h"
 
 namespace warpgauge {
 
-inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 __device__ inline int lane_id() { return threadIdx.x % kWarp; }
@@ -37,10 +38,15 @@ __device__ inline float strided_sum(float value, int first_step) {
   return value;
 }
 
-// A named barrier among `kThreads` of the block's threads.
-template <int kThreads>
-__device__ void barrier_wait(int id) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+// The sum over this lane and those below it.
+template <class Value>
+__device__ Value lanes_running_sum(Value value) {
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) {
+    const Value below = __shfl_up_sync(kAllLanes, value, step);
+    if (lane_id() >= step) value += below;
+  }
+  return value;
 }
 
 // The same in all lanes, which the compiler cannot tell from threadIdx.

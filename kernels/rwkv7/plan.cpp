@@ -9,7 +9,6 @@ using chunked::Config;
 using chunked::kChunk;
 
 constexpr int kReservedShared = 1024;  // The driver's share of each block.
-constexpr int kStaticShared = 1024;
 constexpr int kMostProducers = 8;
 constexpr int kMostFewTokens = 8;
 constexpr int kShortestSegment = 8 * kChunk;
@@ -23,13 +22,6 @@ constexpr double kChunksToStartABlock = 6;
 constexpr double kSplitBelow = 0.97;  // Of the cost without a split.
 constexpr double kLaunchCost = 5;
 constexpr double kScanStepCost = 1.2;
-
-int64_t divided_up(int64_t count, int64_t step) { return (count + step - 1) / step; }
-
-template <class... Pointers>
-bool are_aligned(Pointers... pointers) {
-  return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
-}
 
 struct Room {
   int slot_bytes;
@@ -63,14 +55,14 @@ struct CostModel {
   int multiprocessors;
 
   double pass(Cost cost, int64_t blocks, int64_t chunks) const {
-    const int64_t each = divided_up(blocks, multiprocessors);
+    const int64_t each = ceil_div(blocks, multiprocessors);
     const int64_t paired = pairs ? each / 2 : 0;
     return (static_cast<double>(paired) * cost.paired + static_cast<double>(each - 2 * paired) * cost.alone) *
            (static_cast<double>(chunks) + kChunksToStartABlock);
   }
 
   double of(int64_t heads, int64_t chunks, int64_t segments) const {
-    const int64_t each = divided_up(chunks, segments);
+    const int64_t each = ceil_div(chunks, segments);
     return pass(main, heads * segments, each) + pass(summary, summary_blocks(heads, segments), each) +
            (segments > 1 ? kLaunchCost : 0) +
            (segments > 2 ? kLaunchCost + kScanStepCost * static_cast<double>(segments) : 0);
@@ -85,7 +77,7 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device
   const bool packed = in.cu_seqlens != nullptr;
   const int64_t heads = packed ? in.heads : in.sequences * in.heads;
   const int64_t length = packed ? in.tokens : in.tokens / in.sequences;
-  const int64_t chunks = divided_up(length, kChunk);
+  const int64_t chunks = ceil_div(length, kChunk);
   if (heads > device.multiprocessors) return whole;
   int64_t best = 1;
   double least = kSplitBelow * model.of(heads, chunks, 1);
@@ -97,22 +89,22 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device
     best = segments;
   }
   if (best == 1) return whole;
-  const int64_t tokens = divided_up(chunks, best) * kChunk;
+  const int64_t tokens = ceil_div(chunks, best) * kChunk;
   return {static_cast<int>(tokens),
-          packed ? in.tokens / tokens + in.sequences : in.sequences * divided_up(length, tokens)};
+          packed ? in.tokens / tokens + in.sequences : in.sequences * ceil_div(length, tokens)};
 }
 
 Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summary, const Device& device) {
   const Config config = config_for(in);
   const int64_t sequences = in.cu_seqlens == nullptr ? in.sequences : 1;
-  const int64_t segments = split.tokens == 0 ? 1 : divided_up(in.tokens / sequences, split.tokens);
+  const int64_t segments = split.tokens == 0 ? 1 : ceil_div(in.tokens / sequences, split.tokens);
   return {Kernel::chunked, config, split,
           crew_for(config, main, std::max(sequences * segments, in.sequences) * in.heads, device),
           crew_for(config, summary, summary_blocks(sequences * in.heads, segments), device)};
 }
 
 bool can_chunk(const Rwkv7Inputs& in, Room room, const Device& device) {
-  return config_for(in).size > 0 && are_aligned(in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
+  return config_for(in).size > 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
          crew_for(config_for(in), room, 1, device).slots > 0;
 }
 
@@ -149,13 +141,13 @@ Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   const bool narrow_state = args.pool.slots != nullptr && args.pool.dtype != DType::fp32;
   if (in.algorithm == Rwkv7Algorithm::automatic && args.checkpoints.data == nullptr && is_short(in) &&
-      in.value_dim % 4 == 0 && are_aligned(in.initial_state, args.final_state, args.pool.states)) {
+      in.value_dim % 4 == 0 && aligned_to(16, in.initial_state, args.final_state, args.pool.states)) {
     const bool one_token =
         in.cu_seqlens == nullptr && in.tokens == in.sequences && in.value_dim % (narrow_state ? 8 : 4) == 0;
     return {one_token ? Kernel::decode : Kernel::few_tokens};
   }
   const Room room{config_for(in).slot_bytes()};
-  if (!can_chunk(in, room, device) || !are_aligned(args.o) ||
+  if (!can_chunk(in, room, device) || !aligned_to(16, args.o) ||
       (args.checkpoints.data != nullptr && !trains_chunked(in, device)))
     return {};
   return chunked_plan(in, args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : forward_split(in, device), room,
@@ -165,7 +157,7 @@ Plan plan(const Rwkv7Forward& args, const Device& device) {
 Plan plan(const Rwkv7Backward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   if (!trains_chunked(in, device) ||
-      !are_aligned(args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db))
+      !aligned_to(16, args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db))
     return {};
   const Config config = config_for(in);
   return chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);

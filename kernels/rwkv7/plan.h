@@ -1,7 +1,7 @@
 // The choice of kernel, as a pure function of the arguments and the GPU.
 #pragma once
 
-#include "common/device.h"
+#include "common/planning.h"
 #include "rwkv7/chunked/config.h"
 #include "warpgauge/rwkv7.h"
 

@@ -31,7 +31,7 @@ Status check_pool(const Rwkv7Forward& args) {
     return invalid("a pool needs states, their number of entries, and slots");
   if (args.in.initial_state != nullptr || args.final_state != nullptr || args.checkpoints.data != nullptr)
     return invalid("a pool takes the place of initial_state and final_state, and has no checkpoints");
-  return with_type(pool.dtype, [](auto) { return Status{}; });
+  return check_type(pool.dtype);
 }
 
 Status cannot_chunk() {

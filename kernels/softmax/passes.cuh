@@ -33,6 +33,12 @@ struct Forward {
     maximum = raised;
   }
 
+  __device__ void add(float value, float times = 1) {
+    const float raised = fmaxf(maximum, value);
+    sum = sum * fast_exp(maximum - pivot(raised)) + times * fast_exp(value - pivot(raised));
+    maximum = raised;
+  }
+
   __device__ void reduce_lanes(int lanes) {
     const float raised = lanes_max(maximum, lanes);
     sum = lanes_sum(static_cast<float>(sum) * fast_exp(maximum - pivot(raised)), lanes);

@@ -5,26 +5,15 @@
 // accesses only at their two ends.
 #pragma once
 
-#include <cooperative_groups.h>
 #include <cuda_pipeline.h>
 
 #include "common/launch.cuh"
 #include "softmax/passes.cuh"
+#include "softmax/plan.h"
 
 namespace warpgauge::softmax {
 
-struct Rows {
-  const void* in[2];
-  int64_t in_stride[2];
-  void* out;
-  int64_t out_stride;
-  int64_t rows;
-  int64_t cols;
-  int lanes;        // Threads of a block that share a row: a power of two up to 32, or the whole block.
-  int cluster;      // Blocks that share a row.
-  int per_thread;   // Vectors that each thread handles.
-  int frame_bytes;  // The alignment at which a row's first vector starts.
-};
+struct Rows : Matrices, Division {};
 
 // The vectors of one row that belong to this thread.
 template <class Pass, bool kRagged>
@@ -191,24 +180,20 @@ __device__ Pass reduce_row(Pass total, const Rows& p) {
   if (lane_id() == 0) of_warps[warp_id()] = total.save();
   __syncthreads();
   total = reduce_saved<Pass>(of_warps, p.lanes / kWarp);
-#if __CUDA_ARCH__ >= 900
   if (p.cluster > 1) {
     __shared__ float2 of_blocks[kWarp];
-    const auto cluster = cooperative_groups::this_cluster();
-    __cluster_barrier_wait();  // Every block has started, so its shared memory exists.
-    if (threadIdx.x < p.cluster) *cluster.map_shared_rank(&of_blocks[cluster.block_rank()], threadIdx.x) = total.save();
-    cluster.sync();
+    cluster::wait();  // Every block has started, so its shared memory exists.
+    if (threadIdx.x < p.cluster)
+      *cluster::in_block(&of_blocks[blockIdx.x & (p.cluster - 1)], threadIdx.x) = total.save();
+    cluster::sync();
     total = reduce_saved<Pass>(of_blocks, p.cluster);
   }
-#endif
   return total;
 }
 
 template <class Pass, class Share, class Holder>
 __global__ void __launch_bounds__(512) row_kernel(const Rows p) {
-#if __CUDA_ARCH__ >= 900
-  if (p.cluster > 1) __cluster_barrier_arrive_relaxed();
-#endif
+  if (p.cluster > 1) cluster::arrive();
   const Share share(p);
   await_previous_kernel();
   const Holder holder(share, p.per_thread);

@@ -8,13 +8,6 @@ namespace warpgauge {
 namespace sse {
 namespace {
 
-struct Tuning {
-  const char* name;
-  int threads;  // At most.
-};
-
-constexpr Tuning kTunings[] = {{"threads32", 32}, {"threads64", 64}, {"threads128", 128}, {"threads512", kMostThreads}};
-
 template <class Chunk>
 struct Total {
   float of[Chunk::kSize] = {};
@@ -42,6 +35,7 @@ __global__ void __launch_bounds__(kMostThreads) backward_kernel(const SseBackwar
   const int64_t token = blockIdx.x;
   const int64_t keys = key_width(p.shape);
   const int64_t values = value_width(p.shape);
+  const int64_t gates = gate_width(p.shape);
   float* shares = dynamic_shared<float>();  // (warps, partitions)
   for (int n = lane_id(); n < partitions; n += kWarp) shares[warp_id() * partitions + n] = 0;
   await_previous_kernel();
@@ -68,7 +62,7 @@ __global__ void __launch_bounds__(kMostThreads) backward_kernel(const SseBackwar
         const Chunk dq_out = load(p.dq_out, first_row + n, keys, reads),
                     dk_out = load(p.dk_out, first_row + n, keys, writes);
         const Chunk dv_out = load(p.dv_out, first_row + n, values, writes),
-                    dg_out = load(p.dg_out, first_row + n, keys, writes);
+                    dg_out = load(p.dg_out, first_row + n, gates, writes);
         const float probability = __shfl_sync(kAllLanes, my_probability, n);
         dq.add(dq_out, reads ? probability : 0);
         dk.add(dk_out, writes ? probability : 0);
@@ -84,7 +78,7 @@ __global__ void __launch_bounds__(kMostThreads) backward_kernel(const SseBackwar
     store(p.dq, keys, dq);
     store(p.dk, keys, dk);
     store(p.dv, values, dv);
-    store(p.dg, keys, dg);
+    store(p.dg, gates, dg);
   }
 
   __syncthreads();
@@ -103,24 +97,14 @@ Status sse_backward(const SseBackward& p, Stream stream) {
   if (const Status status = sse::check_shape(p.shape); !status.ok()) return status;
   if (p.shape.tokens == 0) return nothing_to_do();
   if (!all_present(p.e_out, p.mask_w, p.mask_r, p.de_out, p.de) ||
-      (sse::key_width(p.shape) > 0 && !all_present(p.q, p.k, p.dq_out, p.dk_out, p.dg_out, p.dq, p.dk, p.dg)) ||
+      (sse::key_width(p.shape) > 0 && !all_present(p.q, p.k, p.dq_out, p.dk_out, p.dq, p.dk)) ||
+      (sse::gate_width(p.shape) > 0 && !all_present(p.dg_out, p.dg)) ||
       (sse::value_width(p.shape) > 0 && !all_present(p.dv_out, p.dv))) {
     return invalid("a tensor is null");
   }
-  const bool aligned = aligned_to(16, p.q, p.k, p.dq_out, p.dk_out, p.dv_out, p.dg_out, p.dq, p.dk, p.dv, p.dg);
-  const char* preferred = p.shape.tokens < 4 * current_device().multiprocessors ? "threads512" : "threads64";
-  const sse::Tuning* tuning = find_variant(sse::kTunings, p.variant != nullptr ? p.variant : preferred);
-  if (tuning == nullptr) return unknown_variant();
-  return sse::with_chunk(p.shape, aligned, [&]<class T, class Chunk>(T, Chunk, int64_t chunks) {
-    const int threads = std::min<int64_t>(tuning->threads, round_up(chunks, kWarp));
-    const Grid grid{.blocks = p.shape.tokens,
-                    .threads = threads,
-                    .shared_bytes = threads / kWarp * p.shape.partitions * 4,
-                    .early_start = true};
-    return launch(tuning->name, sse::backward_kernel<T, Chunk>, grid, stream, p);
+  return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
+    return launch(plan.status.detail, sse::backward_kernel<T, Chunk>, plan.grid, stream, p);
   });
 }
-
-const char* sse_backward_variant(int index) { return variant_name(sse::kTunings, index); }
 
 }  // namespace warpgauge

@@ -1,26 +1,18 @@
 // What the SSE kernels share: the router's arithmetic and argument checks.
 #pragma once
 
-#include <algorithm>
-
 #include "common/launch.cuh"
 #include "common/ranking.cuh"
 #include "common/warp.cuh"
-#include "warpgauge/sse.h"
+#include "sse/plan.h"
 
 namespace warpgauge::sse {
-
-inline constexpr int kMostThreads = 512;
-
-// Heads are contiguous in every partition, so a token is two flat rows, of these widths.
-__host__ __device__ inline int64_t key_width(const SseShape& shape) { return shape.heads * shape.key_dim; }
-__host__ __device__ inline int64_t value_width(const SseShape& shape) { return shape.heads * shape.value_dim; }
 
 inline Status check_shape(const SseShape& shape) {
   if (shape.partitions < 1 || shape.partitions > kSseMostPartitions) return invalid("partitions must be from 1 to 256");
   if (shape.tokens < 0 || shape.heads < 0 || shape.key_dim < 0 || shape.value_dim < 0)
     return invalid("a size is negative");
-  return {};
+  return check_type(shape.dtype);
 }
 
 // Vector's interface on one element, for widths and pointers that 16 bytes do not suit.
@@ -128,13 +120,13 @@ __device__ void write_router_gradient(const SseBackward& p, int64_t token, Gradi
     store_router<T>(p.shape, p.de, first + n, probability(n) * (gradient(n) - dot));
 }
 
-// Calls `body(T, Chunk, chunks in the wider row)` with the widest access that the shape and pointers allow.
-template <class Body>
-Status with_chunk(const SseShape& shape, bool pointers_aligned, Body body) {
-  return with_type(shape.dtype, [&]<class T>(T) {
-    const int64_t width = std::max<int64_t>(std::max(key_width(shape), value_width(shape)), 1);
-    const bool wide = pointers_aligned && (key_width(shape) | value_width(shape)) % Vector<T>::kSize == 0;
-    return wide ? body(T{}, Vector<T>{}, ceil_div(width, Vector<T>::kSize)) : body(T{}, Single<T>{}, width);
+// Plans the call, and calls `launch_for(T, Chunk, plan)`.
+template <class Arguments, class Launch>
+Status with_plan(const Arguments& args, Launch launch_for) {
+  const Plan chosen = plan(args, current_device());
+  if (!chosen.status.ok()) return chosen.status;
+  return with_type(args.shape.dtype, [&]<class T>(T) {
+    return chosen.vectors ? launch_for(T{}, Vector<T>{}, chosen) : launch_for(T{}, Single<T>{}, chosen);
   });
 }
 

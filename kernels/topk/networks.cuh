@@ -5,6 +5,15 @@
 
 namespace warpgauge::topk {
 
+// Calls `body.operator()<kSlots>()` for 4, 8, 16 or 32 slots, up to kMost.
+template <int kMost = 32, class Body>
+auto with_slots(int slots, Body body) {
+  if constexpr (kMost > 4) {
+    if (slots < kMost) return with_slots<kMost / 2>(slots, body);
+  }
+  return body.template operator()<kMost>();
+}
+
 template <class Key>
 __device__ __forceinline__ void order(Key& high, Key& low) {
   const Key larger = high > low ? high : low;

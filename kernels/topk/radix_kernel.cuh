@@ -1,110 +1,330 @@
-// Top-k for any k, and for given indices, with a warp per row.
+// Top-k for any k and width. A row belongs to a team: a warp, a block or a cluster of blocks.
 //
-// Keys are unique, so finding the k-th largest a byte at a time gives a threshold that exactly k of them reach.
+// The row is read once, and kept in shared memory as unsigned keys. A histogram of one byte at a time finds the value
+// of the k-th largest. Each warp owns a consecutive stretch of columns, so counting what lies above and at that value
+// tells it where its results go, and which ties are its own. No step depends on k, and no place on the order of
+// atomics.
 #pragma once
 
+#include "softmax/passes.cuh"
+#include "topk/group.cuh"
 #include "topk/shared.cuh"
 
 namespace warpgauge::topk {
 
-inline constexpr int kRadixRowShift = 3;
-inline constexpr int kBins = 256;
-
+// A group in which the order of unsigned integers is the ranking. No key is zero.
 template <class T>
-__device__ auto unsigned_key(const T* x, int col) {
-  return static_cast<typename Ranking<T>::Bits>(Ranking<T>::key(x[col], col) ^ Ranking<T>::kLowest);
-}
+struct GroupKeys {
+  using Rank = Ranking<T>;
+  static constexpr int kWords = 2 * sizeof(T);
+  static constexpr uint32_t kSigns = Rank::kNarrow ? 0x80008000U : 0x80000000U;
+  Group<T, true> bits;
 
-template <class T>
-__device__ auto find_threshold(const T* x, int cols, int wanted, int* bins) {
-  typename Ranking<T>::Bits prefix = 0;
-  constexpr int kBinsPerLane = kBins / kWarp;
-  for (int shift = 8 * sizeof prefix - 8; shift >= 0; shift -= 8) {
-    for (int bin = lane_id(); bin < kBins; bin += kWarp) bins[bin] = 0;
-    __syncwarp();
-    for (int col = lane_id(); col < cols; col += kWarp) {
-      const auto key = unsigned_key(x, col);
-      if ((key ^ prefix) >> shift < kBins) atomicAdd(&bins[key >> shift & (kBins - 1)], 1);
-    }
-    __syncwarp();
-    // Lane 0 holds the highest bins.
-    int bin = kBins - 1 - lane_id() * kBinsPerLane;
-    int mine = 0;
-    for (int i = 0; i < kBinsPerLane; ++i) mine += bins[bin - i];
-    int through_mine = mine;
-    for (int step = 1; step < kWarp; step *= 2) {
-      const int before = __shfl_up_sync(kAllLanes, through_mine, step);
-      if (lane_id() >= step) through_mine += before;
-    }
-    const int owner = __ffs(__ballot_sync(kAllLanes, through_mine >= wanted)) - 1;
-    wanted -= through_mine - mine;
-    while (lane_id() == owner && bins[bin] < wanted) wanted -= bins[bin--];
-    bin = __shfl_sync(kAllLanes, bin, owner);
-    wanted = __shfl_sync(kAllLanes, wanted, owner);
-    prefix |= static_cast<decltype(prefix)>(bin) << shift;
-    const bool whole_bin = bins[bin] == wanted;
-    __syncwarp();
-    if (whole_bin) break;
-  }
-  return prefix;
-}
-
-template <class T>
-__device__ void select_row(const Selection& p, const BitTile& bits, int64_t row) {
-  __shared__ int bins[1 << kRadixRowShift][kBins];
-  const TopkForward& args = p.args;
-  const T* x = static_cast<const T*>(args.x) + row * args.x_stride;
-  const auto emit = [&](int place, int col, float value) {
-    for (int to = 0; to < p.destination_count; ++to) {
-      static_cast<T*>(p.destinations[to].y_vals)[row * args.k + place] = value;
-      p.destinations[to].y_indx[row * args.k + place] = col;
-    }
-  };
-  if (row >= count_valid(args.n_rows, args.rows)) {
-    for (int place = lane_id(); place < args.k; place += kWarp) emit(place, -1, 0);
-    return;
+  __device__ static GroupKeys of(Group<T, true> values) {
+#pragma unroll
+    for (int at = 0; at < kWords; ++at) values.parts[at / 4].words[at % 4] = Rank::ordered(values.word(at)) ^ kSigns;
+    return {values};
   }
 
-  const auto threshold = args.given_indices == nullptr ? find_threshold(x, args.cols, args.k, bins[warp_id()]) : 0;
-  const auto for_each_selected = [&](auto visit) {
-    if (args.given_indices != nullptr) {
-      for (int place = lane_id(); place < args.k; place += kWarp) {
-        const int col = args.given_indices[row * args.k + place];
-        visit(place, col, col >= 0 && col < args.cols ? float(x[col]) : -INFINITY);
+  __device__ uint32_t operator[](int element) const {
+    const uint32_t word = bits.word(element * kWords / kGroup);
+    return Rank::kNarrow ? word >> element % 2 * 16 & 0xffff : word;
+  }
+
+  __device__ static float value_of(uint32_t word, int half = 0) {
+    return Rank::value(Rank::key(word ^ kSigns, half, 0));
+  }
+
+  // For an element that is only known at run time.
+  __device__ float value(int element) const {
+    uint32_t word = bits.word(0);
+#pragma unroll
+    for (int at = 1; at < kWords; ++at) word = element * kWords / kGroup == at ? bits.word(at) : word;
+    return value_of(word, element & 1);
+  }
+};
+
+// All keys above `key` are selected, and the first `ties` that equal it.
+struct Threshold {
+  uint32_t key = 0;
+  int ties = 0;
+};
+
+// The elements of a group that are above and at the threshold, a bit each.
+struct Marks {
+  unsigned above = 0;
+  unsigned tied = 0;
+
+  template <class T>
+  __device__ static Marks of(const GroupKeys<T>& keys, Threshold threshold) {
+    Marks marks;
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) {
+      if (keys[i] > threshold.key) marks.above |= 1U << i;
+      if (keys[i] == threshold.key) marks.tied |= 1U << i;
+    }
+    return marks;
+  }
+};
+
+// Of a stretch of the row: its counts of Marks, and the softmax's state over what is above the threshold.
+struct alignas(kSummaryBytes) Summary {
+  int above = 0;
+  int tied = 0;
+  softmax::Forward<float> total;
+};
+
+template <class T, bool kWholeBlock>
+class RadixTeam {
+ public:
+  __device__ RadixTeam(const Selection& p, int64_t row)
+      : p_(p),
+        row_(row),
+        x_(static_cast<const T*>(p.args.x) + row * p.args.x_stride),
+        bins_(reinterpret_cast<int*>(dynamic_shared<char>() + (kWholeBlock ? 0 : warp_id() * p.plan.team_bytes))) {}
+
+  __device__ void run() {
+    for (int bin = thread(); bin < kPasses * kBins; bin += threads()) bins_[bin] = 0;
+    sync();
+    await_previous_kernel();
+    length_ = length_of(p_.args, row_);
+    const int wanted = min(p_.args.k, length_);
+    const Threshold threshold = find_threshold(wanted);
+    Summary start = place_of(summarise(threshold));
+    if (threshold.ties > 0) start.total.add(Keys::value_of(threshold.key), threshold.ties);
+    write_selected(threshold, start);
+    for (int64_t place = int64_t{wanted} + block() * threads() + thread(); place < p_.args.k;
+         place += blocks() * threads())
+      p_.write_slot<T>(row_, place, -1, 0);
+  }
+
+ private:
+  using Keys = GroupKeys<T>;
+  static constexpr int kPasses = sizeof(T);
+  static constexpr int kParts = sizeof(Keys) / 16;
+  static constexpr int kInFlight = 4 / kParts;
+
+  __device__ static int thread() { return kWholeBlock ? threadIdx.x : lane_id(); }
+  __device__ static int threads() { return kWholeBlock ? blockDim.x : kWarp; }
+  __device__ int blocks() const { return kWholeBlock ? p_.plan.grid.cluster : 1; }
+  __device__ int block() const { return blockIdx.x & (blocks() - 1); }
+  __device__ static void sync() { kWholeBlock ? __syncthreads() : __syncwarp(); }
+
+  __device__ int steps() const { return p_.plan.stretch / kWarp; }
+  __device__ int group_at(int step) const {
+    return (block() * threads() + thread()) / kWarp * p_.plan.stretch + step * kWarp + lane_id();
+  }
+  __device__ bool has(int step) const { return step < steps() && group_at(step) <= (length_ - 1) >> 3; }
+
+  // Each thread reads back only what it stored, so no barrier is needed.
+  __device__ uint4* kept(int step, int part) const {
+    return reinterpret_cast<uint4*>(bins_) + radix_table_bytes(kPasses, kWholeBlock) / 16 +
+           (step * kParts + part) * threads() + thread();
+  }
+
+  // Columns past the row's length read as -inf, and lose ties by their index.
+  __device__ Group<T, true> load(int step) const { return Group<T, true>::load(x_, group_at(step), length_); }
+
+  __device__ Keys keys_at(int step) const {
+    if (!p_.plan.keeps_keys) return Keys::of(load(step));
+    Keys keys;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) keys.bits.parts[part] = Vector<T>::load(kept(step, part));
+    return keys;
+  }
+
+  __device__ void load_and_count() const {
+#pragma unroll 1
+    for (int first = 0; has(first); first += kInFlight) {
+      Group<T, true> loaded[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (has(first + i)) loaded[i] = load(first + i);
       }
-      return;
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (!has(first + i)) break;
+        const Keys keys = Keys::of(loaded[i]);
+#pragma unroll
+        for (int part = 0; part < kParts; ++part) {
+          if (p_.plan.keeps_keys) keys.bits.parts[part].store(kept(first + i, part));
+        }
+#pragma unroll
+        for (int element = 0; element < kGroup; ++element) atomicAdd(&bins_[keys[element] >> 8 * (kPasses - 1)], 1);
+      }
     }
-    for (int first = 0, before = 0; first < args.cols; first += kWarp) {
-      const int col = first + lane_id();
-      const bool selected = col < args.cols && unsigned_key(x, col) >= threshold;
-      const unsigned votes = __ballot_sync(kAllLanes, selected);
-      if (selected) visit(before + __popc(votes & lanes_below()), col, float(x[col]));
-      before += __popc(votes);
+  }
+
+  __device__ void count(int* bins, uint32_t prefix, int shift) const {
+#pragma unroll 2
+    for (int step = 0; has(step); ++step) {
+      const Keys keys = keys_at(step);
+#pragma unroll
+      for (int element = 0; element < kGroup; ++element) {
+        const uint32_t digit = (keys[element] ^ prefix) >> shift;
+        if (digit < kBins) atomicAdd(&bins[digit], 1);
+      }
     }
+  }
+
+  // The whole team's histogram, from this block's.
+  __device__ const int* joined(int* bins) const {
+    if (blocks() == 1) {
+      sync();
+      return bins;
+    }
+    cluster::sync();
+    int* totals = bins_ + kPasses * kBins;
+    for (int bin = thread(); bin < kBins; bin += threads()) {
+      int total = 0;
+#pragma unroll 4
+      for (int other = 0; other < blocks(); ++other) total += *cluster::in_block(bins + bin, other);
+      totals[bin] = total;
+    }
+    sync();
+    return totals;
+  }
+
+  struct Bin {
+    int digit = 0;
+    int size = 0;
+    int above = 0;
   };
 
-  float maximum = -INFINITY;
-  float sum = 0;
-  if (args.apply_softmax) {
-    for_each_selected([&](int, int, float value) { maximum = fmaxf(maximum, value); });
-    maximum = lanes_max(maximum);
-    for_each_selected([&](int, int, float value) { sum += fast_exp(value - maximum); });
-    sum = lanes_sum(sum);
+  // The bin that holds the `wanted`-th largest. Every warp finds it for itself, which saves a barrier.
+  __device__ static Bin find_bin(const int* bins, int wanted) {
+    constexpr int kPerLane = kBins / kWarp;
+    const int lowest = kBins - (lane_id() + 1) * kPerLane;
+    const int4 low = *reinterpret_cast<const int4*>(bins + lowest),
+               high = *reinterpret_cast<const int4*>(bins + lowest + 4);
+    const int sizes[kPerLane] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    int mine = 0;
+#pragma unroll
+    for (const int size : sizes) mine += size;
+    const unsigned through_mine = lanes_running_sum<unsigned>(mine);
+    unsigned above = through_mine - mine;
+    Bin found;
+#pragma unroll
+    for (int i = kPerLane - 1; i >= 0; --i) {
+      if (above < static_cast<unsigned>(wanted)) found = {lowest + i, sizes[i], static_cast<int>(above)};
+      above += sizes[i];
+    }
+    const int owner = __ffs(__ballot_sync(kAllLanes, through_mine >= static_cast<unsigned>(wanted))) - 1;
+    return {__shfl_sync(kAllLanes, found.digit, owner), __shfl_sync(kAllLanes, found.size, owner),
+            __shfl_sync(kAllLanes, found.above, owner)};
   }
-  for_each_selected([&](int place, int col, float value) {
-    emit(place, col, args.apply_softmax ? fast_exp(value - maximum) / sum : value);
-    if (col >= 0 && col < args.cols) bits.mark(warp_id(), col);
-  });
-}
 
-template <class T>
-__global__ void __launch_bounds__(kWarp << kRadixRowShift) radix_kernel(const __grid_constant__ Selection p) {
-  const BitTile bits(p.args.cols, kRadixRowShift);
-  bits.clear();
-  await_previous_kernel();
-  const int64_t row = (int64_t{blockIdx.x} << kRadixRowShift) + warp_id();
-  if (row < p.args.rows) select_row<T>(p, bits, row);
-  bits.write(p);
+  __device__ Threshold find_threshold(int wanted) const {
+    load_and_count();
+    uint32_t prefix = 0;
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int shift = 8 * (kPasses - 1 - pass);
+      if (pass > 0) count(bins_ + pass * kBins, prefix, shift);
+      const int* totals = joined(bins_ + pass * kBins);
+      if (wanted == 0) return {};
+      const Bin bin = find_bin(totals, wanted);
+      prefix |= static_cast<uint32_t>(bin.digit) << shift;
+      wanted -= bin.above;
+      if (bin.size == wanted) return {max(prefix, 1U) - 1, 0};
+    }
+    return {prefix, wanted};
+  }
+
+  // Of this warp's stretch.
+  __device__ Summary summarise(Threshold threshold) const {
+    Summary mine;
+#pragma unroll 1
+    for (int step = 0; has(step); ++step) {
+      const Keys keys = keys_at(step);
+      const Marks marks = Marks::of(keys, threshold);
+      mine.above += __popc(marks.above);
+      mine.tied += __popc(marks.tied);
+      for (unsigned left = p_.args.apply_softmax ? marks.above : 0; left != 0; left &= left - 1)
+        mine.total.add(keys.value(__ffs(left) - 1));
+    }
+    return sum_of_lanes(mine);
+  }
+
+  __device__ Summary sum_of_lanes(Summary mine) const {
+    if (p_.args.apply_softmax) mine.total.reduce_lanes(kWarp);
+    return {__reduce_add_sync(kAllLanes, mine.above), __reduce_add_sync(kAllLanes, mine.tied), mine.total};
+  }
+
+  // Adds the counts of the first `before` summaries to `start`, and returns the sum of all `count`.
+  __device__ Summary include(const Summary* summaries, int count, int before, Summary& start) const {
+    const Summary theirs = lane_id() < count ? summaries[lane_id()] : Summary{};
+    start.above += __reduce_add_sync(kAllLanes, lane_id() < before ? theirs.above : 0);
+    start.tied += __reduce_add_sync(kAllLanes, lane_id() < before ? theirs.tied : 0);
+    return sum_of_lanes(theirs);
+  }
+
+  // The counts before this warp's stretch, with the softmax's state over the whole row.
+  __device__ Summary place_of(Summary sum) const {
+    Summary start;
+    if constexpr (kWholeBlock) {
+      Summary* of_warps = reinterpret_cast<Summary*>(bins_ + (kPasses + 1) * kBins);
+      Summary* of_blocks = of_warps + kWarp;
+      if (lane_id() == 0) of_warps[warp_id()] = sum;
+      sync();
+      sum = include(of_warps, threads() / kWarp, warp_id(), start);
+      if (blocks() > 1) {
+        if (thread() < blocks()) *cluster::in_block(of_blocks + block(), thread()) = sum;
+        cluster::sync();
+        sum = include(of_blocks, blocks(), block(), start);
+      }
+    }
+    start.total = sum.total;
+    return start;
+  }
+
+  __device__ void write_selected(Threshold threshold, Summary before) const {
+    const float scale = __frcp_rn(before.total.sum);
+    const int last_word = (p_.args.cols - 1) / 32;
+#pragma unroll 1
+    for (int step = 0; step < steps(); ++step) {
+      const Keys keys = has(step) ? keys_at(step) : Keys{};
+      Marks marks = has(step) ? Marks::of(keys, threshold) : Marks{};
+      if (before.tied >= threshold.ties) marks.tied = 0;
+      if (__any_sync(kAllLanes, (marks.above | marks.tied) != 0)) {
+        const int counts = __popc(marks.above) | __popc(marks.tied) << 16;
+        const int through_mine = lanes_running_sum(counts);
+        const int earlier_ties = min(threshold.ties, before.tied + ((through_mine - counts) >> 16));
+        int place = before.above + ((through_mine - counts) & 0xffff) + earlier_ties;
+        marks.tied = lowest_bits(marks.tied, threshold.ties - earlier_ties);
+        for (unsigned left = marks.above | marks.tied; left != 0; left &= left - 1) {
+          const float value = keys.value(__ffs(left) - 1);
+          p_.write_slot<T>(row_, place++, group_at(step) * kGroup + __ffs(left) - 1,
+                           p_.args.apply_softmax ? fast_exp(value - before.total.maximum) * scale : value);
+        }
+        const int all = __shfl_sync(kAllLanes, through_mine, kWarp - 1);
+        before.above += all & 0xffff;
+        before.tied += all >> 16;
+      }
+      if (p_.plan.bits == Bits::none) continue;
+      const uint32_t word = lanes_sum((marks.above | marks.tied) << lane_id() % 4 * kGroup, 4);
+      if (lane_id() % 4 == 0 && group_at(step) / 4 <= last_word) p_.write_word(row_, group_at(step) / 4, word);
+    }
+  }
+
+  __device__ static unsigned lowest_bits(unsigned bits, int count) {
+    unsigned rest = count >= kGroup ? 0 : bits;
+    for (; rest != 0 && count > 0; --count) rest &= rest - 1;
+    return bits ^ rest;
+  }
+
+  const Selection& p_;
+  const int64_t row_;
+  const T* x_;
+  int* bins_;
+  int length_ = 0;
+};
+
+template <class T, bool kWholeBlock>
+__global__ void __launch_bounds__(kWholeBlock ? 1024 : 128) radix_kernel(const __grid_constant__ Selection p) {
+  const int64_t row = kWholeBlock ? blockIdx.x >> (__ffs(p.plan.grid.cluster) - 1)
+                                  : int64_t{blockIdx.x} * (blockDim.x / kWarp) + warp_id();
+  if (row < p.args.rows) RadixTeam<T, kWholeBlock>(p, row).run();
 }
 
 }  // namespace warpgauge::topk

@@ -4,17 +4,38 @@
 #include "common/launch.cuh"
 #include "common/ranking.cuh"
 #include "common/warp.cuh"
-#include "warpgauge/topk.h"
+#include "topk/plan.h"
 
 namespace warpgauge::topk {
 
 template <class Args>
 Status check_sizes(const Args& args) {
-  if (args.cols < 1 || args.cols > kTopkMostCols) return invalid("cols must be from 1 to 32767");
+  if (args.cols < 1) return invalid("cols must be at least 1");
   if (args.k < 1 || args.k > args.cols) return invalid("k must be from 1 to cols");
   if (args.rows < 0 || args.n_rows.on_host < 0) return invalid("rows and n_rows must not be negative");
   if (args.x_stride != 0 && args.x_stride < args.cols) return invalid("x_stride is smaller than cols");
-  return {};
+  return check_type(args.dtype);
+}
+
+// Indices of either type, or none.
+struct Indices {
+  const int16_t* narrow;
+  const int32_t* wide;
+
+  __host__ __device__ bool exist() const { return narrow != nullptr || wide != nullptr; }
+  __device__ int operator[](int64_t at) const { return narrow != nullptr ? narrow[at] : wide[at]; }
+
+  Status check(int cols) const {
+    if (narrow != nullptr && wide != nullptr) return invalid("give int16 or int32 indices, not both");
+    return narrow != nullptr && cols > kTopkMostCols ? invalid("more than 32767 columns need int32 indices") : Status{};
+  }
+};
+
+__device__ inline void store_index(const TopkOutputs& out, int64_t at, int col) {
+  if (out.y_indx != nullptr)
+    out.y_indx[at] = col;
+  else
+    out.y_indx32[at] = col;
 }
 
 __device__ inline int64_t count_valid(const ValidRows& n_rows, int64_t rows) {
@@ -22,16 +43,33 @@ __device__ inline int64_t count_valid(const ValidRows& n_rows, int64_t rows) {
   return n_rows.on_device == nullptr ? valid : min(valid, int64_t{*n_rows.on_device});
 }
 
+// The columns that a row has. A padding row has none.
+__device__ inline int length_of(const TopkForward& args, int64_t row) {
+  if (row >= count_valid(args.n_rows, args.rows)) return 0;
+  return args.lengths == nullptr ? args.cols : min(max(args.lengths[row], 0), args.cols);
+}
+
 struct Selection {
   TopkForward args;
+  ForwardPlan plan;
   TopkOutputs destinations[kTopkMostRanks];  // Each already points at this rank's first row.
   int destination_count;
   int64_t bitmatrix_stride;
-  int lane_shift;          // A row has 2^lane_shift lanes.
-  int staged_pitch;        // Bytes between rows copied to shared memory, or 0 to read them in place.
-  int row_reciprocal;      // 2^20 / vectors per row, rounded up.
-  bool bits_in_registers;  // A row has so few words that each is quicker to compute than to share.
-  bool packed;             // A row's results may be stored as whole vectors.
+  bool packed;  // A row's results may be stored as whole vectors.
+
+  template <class T>
+  __device__ void write_slot(int64_t row, int place, int col, float value) const {
+#pragma unroll 1
+    for (int to = 0; to < destination_count; ++to) {
+      static_cast<T*>(destinations[to].y_vals)[row * args.k + place] = value;
+      store_index(destinations[to], row * args.k + place, col);
+    }
+  }
+
+  __device__ void write_word(int64_t row, int word, uint32_t marks) const {
+#pragma unroll 1
+    for (int to = 0; to < destination_count; ++to) destinations[to].bitmatrix[word * bitmatrix_stride + row] = marks;
+  }
 };
 
 // A block's part of the bitmatrix, gathered in shared memory so that it leaves as runs of consecutive rows.
@@ -45,14 +83,12 @@ class BitTile {
     __syncthreads();
   }
 
-  // The shared memory after the tile.
-  __device__ char* end() const { return dynamic_shared<char>() + 4 * count_; }
   __device__ uint32_t& word(int row, int index) const {
     return dynamic_shared<uint32_t>()[(index << row_shift_) + row];
   }
   __device__ void mark(int row, int col) const { atomicOr(&word(row, col >> 5), 1U << (col & 31)); }
 
-  __device__ void write(const Selection& p) const {
+  __device__ void write(const Selection& p, int first_word = 0) const {
     __syncthreads();
     const int64_t row = (int64_t{blockIdx.x} << row_shift_) + (threadIdx.x & ((1 << row_shift_) - 1));
     if (row >= p.args.rows) return;
@@ -60,7 +96,8 @@ class BitTile {
     for (int to = 0; to < p.destination_count; ++to) {
 #pragma unroll 1
       for (int at = threadIdx.x; at < count_; at += blockDim.x) {
-        p.destinations[to].bitmatrix[(at >> row_shift_) * p.bitmatrix_stride + row] = dynamic_shared<uint32_t>()[at];
+        p.destinations[to].bitmatrix[(first_word + (at >> row_shift_)) * p.bitmatrix_stride + row] =
+            dynamic_shared<uint32_t>()[at];
       }
     }
   }

@@ -17,6 +17,7 @@ auto& named(Items& items, const std::string& name) {
 
 TensorSpec spec_for(const Case& problem, const Slot& slot) {
   TensorSpec spec{.name = slot.name, .type = slot.type.value_or(problem.dtype), .axes = slot.axes};
+  if (slot.type_in) spec.type = slot.type_in(problem);
   // An output that follows an absent input has its own declared type.
   if (!slot.type_of.empty() && problem.find_input(slot.type_of) != nullptr)
     spec.type = problem.find_input(slot.type_of)->type;

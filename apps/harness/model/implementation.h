@@ -41,6 +41,7 @@ struct Runner {
 struct Implementation {
   std::string name;
   bool on_gpu = true;
+  bool is_baseline = false;
   // Why the case is not served, or nothing.
   std::function<std::string(const Case&)> declines = [](const Case&) { return std::string(); };
   std::function<size_t(const Case&)> workspace = [](const Case&) { return size_t{0}; };

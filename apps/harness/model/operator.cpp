@@ -42,7 +42,8 @@ void* Call::output_data(const std::string& name, int copy) const {
 }
 
 void Operator::declare_kernels(const std::vector<std::string>& names) {
-  for (const std::string& kernel : names) implementations.push_back({.name = kernel});
+  for (const std::string& kernel : names)
+    implementations.push_back({.name = kernel, .is_baseline = kernel != names.front()});
 }
 
 Implementation& Operator::implementation(const std::string& wanted) {

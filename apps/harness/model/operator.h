@@ -19,15 +19,17 @@ struct Slot {
   std::optional<Element> type;
   bool optional = false;
   bool may_be_fp32 = false;
-  bool has_own_type = false;  // Any floating type, whatever the others have.
-  std::string type_of;        // An output with the type of this input.
+  bool has_own_type = false;                    // Any floating type, whatever the others have.
+  std::string type_of;                          // An output with the type of this input.
+  std::function<Element(const Case&)> type_in;  // Where the sizes or axes can call for another integer type.
 };
 
 struct Parameter {
-  enum class Kind { integer, flag, real };
+  enum class Kind { integer, flag, real, choice };
   std::string name;
   Kind kind = Kind::integer;
   bool required = false;
+  std::vector<std::string> choices;  // Names for the values 0, 1, ...
 };
 
 // A knob of generated cases, and a flag of the command line. Without a default it is optional.
@@ -41,6 +43,8 @@ struct Axis {
 struct Point {
   Numbers axes;
   Element dtype = Element::bf16;
+
+  bool operator==(const Point&) const = default;
 };
 
 // Draws for sweeps. Unlike the standard distributions it gives the same cases with every compiler.
@@ -49,6 +53,14 @@ class Random {
   explicit Random(uint64_t seed) : engine_(seed) {}
   int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
   int64_t pick(const std::vector<int64_t>& values) { return values[engine_() % values.size()]; }
+  // With each doubling as likely as any other.
+  int64_t on_log_scale(int64_t low, int64_t high) {
+    const double share = unit_interval(engine_());
+    const double ratio = static_cast<double>(high + 1) / static_cast<double>(low);
+    return std::min(high, static_cast<int64_t>(static_cast<double>(low) * std::pow(ratio, share)));
+  }
+  // How many items of so many bytes make 256 MiB to 1 GiB: far more than any cache holds, yet quick to check.
+  int64_t count_for_traffic(int64_t item_bytes) { return on_log_scale(256 << 20, 1 << 30) / item_bytes + 1; }
   Element dtype() { return static_cast<Element>(between(0, 2)); }
   // Sets an optional axis in one case out of `odds`.
   void sometimes(Point& point, int odds, const std::string& axis, int64_t value = 1) {
@@ -92,9 +104,12 @@ struct Operator {
   std::function<double(const Case&)> flops;
   std::vector<Point> standard_cases;
   std::function<std::vector<Point>(Random&)> sweep;
+  // Draws a shape that users might really have, large enough for its time to mean something.
+  std::function<Point(Random&)> realistic;
   std::vector<Implementation> implementations;
 
-  // Lists GPU implementations by name, so that a build without CUDA can report them as skipped.
+  // Lists GPU implementations by name, so that a build without CUDA can report them as skipped. The first is the
+  // product, and the others are there to be compared with it.
   void declare_kernels(const std::vector<std::string>& names);
   Implementation& implementation(const std::string& wanted);
 

@@ -12,6 +12,7 @@ struct Fill {
     uniform,        // Between `low` and `high`.
     sigmoid,        // From `low` to `high` along the sigmoid of a normal value.
     levels,         // Whole numbers between `low` and `high`, so many are equal.
+    rising,         // Lines that rise from `low` to `high`.
     probabilities,  // Positive lines that sum to about 1.
     unit_lines,     // Lines of length 1, each element then scaled by a uniform value between `low` and `high`.
     distinct,       // Lines of different whole numbers below `high`; ascending if `low` is 0.
@@ -63,6 +64,9 @@ WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t key, int64_t posi
       return fill.low + span / (1 + expf(-1.5F * normal_at(fill, key, position)));
     case Fill::Kind::levels:
       return rintf(uniform);
+    case Fill::Kind::rising:
+      return fill.low + span * (static_cast<float>(position % line_length) + unit_interval(bits)) /
+                            static_cast<float>(line_length);
     case Fill::Kind::probabilities:
       return expf(normal_at(fill, key, position) - 0.5F) / static_cast<float>(line_length);
     case Fill::Kind::unit_lines:

@@ -208,6 +208,15 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
   return points;
 }
 
+Point rwkv7_realistic(Random& random, bool backward) {
+  const int64_t heads = random.on_log_scale(8, 64), width = random.pick({64, 64, 64, 96, 128});
+  const Element dtype = sixteen_bits(random);
+  if (!backward && random.between(0, 3) == 0)
+    return shape(random.count_for_traffic(8 * heads * width * width), 1, heads, width, {}, dtype);
+  const int64_t batch = random.on_log_scale(1, 16);
+  return shape(batch, random.count_for_traffic((backward ? 26 : 14) * batch * heads * width), heads, width, {}, dtype);
+}
+
 std::vector<Point> rwkv7_standard_cases(bool gated, bool backward) {
   if (!gated) return {shape(8, backward ? 512 : 1024, 64, 64)};
   const int64_t tokens = backward ? 512 : 2048;

@@ -8,6 +8,7 @@ namespace warpgauge::operators {
 Names rwkv7_value_kinds();
 void generate_rwkv7_inputs(Case& problem);
 std::vector<Point> rwkv7_sweep(Random& random, bool backward);
+Point rwkv7_realistic(Random& random, bool backward);
 std::vector<Point> rwkv7_standard_cases(bool gated, bool backward);
 
 }  // namespace warpgauge::operators

@@ -153,6 +153,7 @@ Operator make(bool gated, bool backward) {
     if (!gated) random.between(0, 1);  // The two forms get different cases.
     return rwkv7_sweep(random, backward);
   };
+  op.realistic = [=](Random& random) { return rwkv7_realistic(random, backward); };
   op.declare_kernels({"tuned", "recurrent", "chunked", "naive", "cublas"});
   return op;
 }

@@ -29,6 +29,13 @@ std::vector<Point> sweep(Random& random, bool forward) {
   for (int64_t power = 8; power <= 1 << 19; power *= 2)
     widths.insert(widths.end(), {power - 1, power, power, power + 1, power + 8});
   std::vector<Point> points{{{{"rows", 0}, {"cols", 16}}}, {{{"rows", 70001}, {"cols", 24}}}};
+  // Enough dense rows to be taken in tiles, with each count of lanes for a row.
+  for (const int64_t cols : {1, 17, 41, 127, 197, 577, 1279}) {
+    Point point{{{"rows", 1200000 / cols + 1}, {"cols", cols}}, random.dtype()};
+    random.sometimes(point, 3, "in_place");
+    if (forward) random.sometimes(point, 2, "values", random.between(1, 3));
+    points.push_back(point);
+  }
   for (const int64_t cols : widths) {
     const int64_t rows = cols <= 4096 ? random.pick({1, 9, 37}) : random.pick({1, 2, cols <= 70000 ? 140 : 9});
     Point point{{{"rows", rows}, {"cols", cols}}, random.dtype()};
@@ -42,6 +49,13 @@ std::vector<Point> sweep(Random& random, bool forward) {
   return points;
 }
 
+Point realistic(Random& random, bool forward) {
+  const int64_t multiple = random.pick({1, 8, 64});
+  const int64_t cols = (random.on_log_scale(16, 1 << 18) + multiple - 1) / multiple * multiple;
+  const Element dtype = random.dtype();
+  return {{{"rows", random.count_for_traffic((forward ? 2 : 3) * cols * size_of(dtype))}, {"cols", cols}}, dtype};
+}
+
 Operator shared_description(bool forward) {
   Operator op{.family = "softmax", .independent = {"rows"}, .flattens_leading_axes = true, .arrange = arrange};
   op.axes = {{"rows", "rows of the matrix", 4096},
@@ -51,11 +65,14 @@ Operator shared_description(bool forward) {
              {"in_place", "1 writes the output over an input"}};
   op.flops = [](const Case& problem) { return 4.0 * static_cast<double>(problem.size("rows") * problem.size("cols")); };
   op.sweep = [forward](Random& random) { return sweep(random, forward); };
+  op.realistic = [forward](Random& random) { return realistic(random, forward); };
   for (const int64_t cols : {128, 1024, 4096, 32768, 50257, 131072, 262144})
     op.standard_cases.push_back({{{"rows", (1 << 28) / cols}, {"cols", cols}}});
   for (const int64_t cols : {4096, 131072})
     op.standard_cases.push_back({{{"rows", (1 << 28) / cols}, {"cols", cols}}, Element::fp32});
   op.standard_cases.push_back({{{"rows", 65536}, {"cols", 4096}}, Element::fp16});
+  op.standard_cases.push_back({{{"rows", 8000000}, {"cols", 17}}});
+  op.standard_cases.push_back({{{"rows", 2000000}, {"cols", 77}}});
   op.declare_kernels({"tuned", "naive", "cublas"});
   return op;
 }
@@ -76,6 +93,8 @@ Operator forward() {
     return {{"y", {.want = to_tensor(reference::softmax(to_matrix(x)), x.shape), .slice_axes = {0}}}};
   };
   for (const int64_t rows : {1, 32}) op.standard_cases.push_back({{{"rows", rows}, {"cols", 151936}}, Element::fp32});
+  for (const auto& [rows, cols] : {std::pair{1000000, 197}, {200000, 1025}, {24000, 8200}, {64, 128256}})
+    op.standard_cases.push_back({{{"rows", rows}, {"cols", cols}}});
   return op;
 }
 

@@ -14,6 +14,8 @@ const std::vector<std::string> kKeys{"B", "T", "H", "K"};
 const std::vector<std::string> kValues{"B", "T", "H", "V"};
 const std::vector<std::string> kExpandedKeys{"B", "T", "N*H", "K"};
 const std::vector<std::string> kExpandedValues{"B", "T", "N*H", "V"};
+const std::vector<std::string> kGates{"B", "T", "H", "G"};
+const std::vector<std::string> kExpandedGates{"B", "T", "N*H", "G"};
 const std::vector<std::string> kRouter{"B", "T", "N"};
 
 enum Values { kNormal, kTies, kSomeNan };
@@ -34,6 +36,7 @@ void describe_sizes(Case& problem) {
                    {"K", problem.axis("head_dim")},
                    {"V", problem.axis("value_dim", problem.axis("head_dim"))},
                    {"N", problem.axis("partitions")}};
+  problem.sizes["G"] = problem.size(problem.axis("g_like_v") != 0 ? "V" : "K");
   problem.sizes["N*H"] = count_of({problem.size("N"), problem.size("H")});
 }
 
@@ -52,7 +55,7 @@ std::vector<Point> sweep(Random& random) {
   // Around one and two bursts of the forward kernel's prefetching, and around its choices by row width.
   for (const int64_t tokens : {256, 257, 530})
     points.push_back({{{"tokens", tokens}, {"heads", 32}, {"head_dim", 128}, {"value_dim", 8}, {"partitions", 2}}});
-  for (const int64_t heads : {16, 17, 32, 33, 64, 65})
+  for (const int64_t heads : {16, 17, 32, 33, 64, 65, 97, 129, 224, 225, 290, 420})
     points.push_back({{{"tokens", 3}, {"heads", heads}, {"head_dim", 8}}});
   for (const int64_t partitions : {1, 2, 3, 4, 6, 8, 16, 31, 32, 33, 64, 100, 255, 256}) {
     for (int repeat = 0; repeat < 4; ++repeat) {
@@ -66,6 +69,7 @@ std::vector<Point> sweep(Random& random) {
                    {"readers", random.pick({1, 2, 3, partitions})}},
                   random.dtype()};
       random.sometimes(point, 3, "value_dim", random.pick({5, 24, 128}));
+      if (point.axes.contains("value_dim")) random.sometimes(point, 2, "g_like_v");
       random.sometimes(point, 3, "fp32_router");
       random.sometimes(point, 5, "offset", random.between(1, 7));
       random.sometimes(point, 2, "values", random.pick({kTies, kSomeNan}));
@@ -73,6 +77,22 @@ std::vector<Point> sweep(Random& random) {
     }
   }
   return points;
+}
+
+Point realistic(Random& random, bool forward) {
+  const int64_t heads = random.pick({4, 8, 12, 16, 20, 24, 32}),
+                width = random.pick({32, 48, 64, 80, 96, 128, 192, 256});
+  const int64_t partitions = random.on_log_scale(2, 64), selected = random.between(1, 2);
+  Point point{{{"batch", 1},
+               {"heads", heads},
+               {"head_dim", width},
+               {"partitions", partitions},
+               {"writers", selected},
+               {"readers", selected}},
+              random.dtype()};
+  const int64_t rows = forward ? 4 * (1 + partitions) : 6 + 4 * selected;
+  point.axes["tokens"] = random.count_for_traffic(rows * heads * width * size_of(point.dtype));
+  return point;
 }
 
 Operator shared_description(const std::string& name, const std::string& summary) {
@@ -85,6 +105,7 @@ Operator shared_description(const std::string& name, const std::string& summary)
              {"writers", "partitions that a token writes", 1},
              {"readers", "partitions that a token reads", 1},
              {"value_dim", "the width V of a head, if not K"},
+             {"g_like_v", "1 gives g the width V in place of K"},
              {"fp32_router", "1 keeps the router in fp32"},
              {"values", "the kind of input", {}, {"normal", "ties", "some_nan"}}};
   op.flops = [](const Case& problem) { return static_cast<double>(problem.element_count()); };
@@ -93,7 +114,9 @@ Operator shared_description(const std::string& name, const std::string& summary)
                                            {4, 4096, 8, 128, 16, 2},
                                            {4, 4096, 16, 64, 8, 1},
                                            {4, 4096, 16, 64, 6, 2},
-                                           {64, 1, 16, 128, 4, 1}}) {
+                                           {64, 1, 16, 128, 4, 1},
+                                           {2, 4096, 12, 96, 4, 1},
+                                           {2, 4096, 12, 96, 32, 1}}) {
     op.standard_cases.push_back({{{"batch", batch},
                                   {"tokens", tokens},
                                   {"heads", heads},
@@ -106,9 +129,13 @@ Operator shared_description(const std::string& name, const std::string& summary)
   return op;
 }
 
-void check_partitions(Case& problem) {
+void check_sizes(Case& problem) {
   require_range("the number of partitions N", static_cast<double>(problem.size("N")), 1, kMostPartitions);
   const bool forward = Operator::declares(problem.op->inputs, "e");
+  if (problem.size("G") != problem.size("K") && problem.size("G") != problem.size("V")) {
+    refuse("{} has the width {}, which is neither K = {} nor V = {}", forward ? "g" : "dg_out", problem.size("G"),
+           problem.size("K"), problem.size("V"));
+  }
   problem.derive(
       "N*H", problem.size("N") * problem.size("H"),
       fmt::format("{} has N = {} and q has H = {}", forward ? "e" : "e_out", problem.size("N"), problem.size("H")));
@@ -145,15 +172,16 @@ Expectations forward_reference(const Part& problem, const Tensors& observed) {
 Operator forward() {
   Operator op = shared_description("sse_fwd", "SSE's softmax, masks and expansion into partitions");
   op.inputs = {
-      {"q", kKeys}, {"k", kKeys}, {"v", kValues}, {"g", kKeys}, {.name = "e", .axes = kRouter, .may_be_fp32 = true}};
+      {"q", kKeys}, {"k", kKeys}, {"v", kValues}, {"g", kGates}, {.name = "e", .axes = kRouter, .may_be_fp32 = true}};
   op.outputs = {{"q_out", kExpandedKeys},
                 {"k_out", kExpandedKeys},
                 {"v_out", kExpandedValues},
-                {"g_out", kExpandedKeys},
+                {"g_out", kExpandedGates},
                 {.name = "e_out", .axes = kRouter, .type_of = "e"},
                 {"mask_w", kRouter, Element::int32},
                 {"mask_r", kRouter, Element::int32}};
   op.parameters = {{"num_writer", Parameter::Kind::integer, true}, {"num_reader", Parameter::Kind::integer, true}};
+  op.realistic = [](Random& random) { return realistic(random, true); };
   op.choices = {.ties = true};
   op.deciding_outputs = [](const Case& problem) {
     return problem.allow.ties ? Names{"e_out", "mask_w", "mask_r"} : Names{"e_out"};
@@ -161,7 +189,7 @@ Operator forward() {
   op.bytes = [](const Case& problem) {
     const auto idle = [&](const char* count) { return problem.parameter(count, 0) == 0 ? token_count(problem) : 0; };
     return every_tensor_once(problem) - idle("num_reader") * row_bytes(problem, "K") -
-           idle("num_writer") * (2 * row_bytes(problem, "K") + row_bytes(problem, "V"));
+           idle("num_writer") * (row_bytes(problem, "K") + row_bytes(problem, "V") + row_bytes(problem, "G"));
   };
   op.describe = [](Case& problem) {
     describe_sizes(problem);
@@ -171,7 +199,7 @@ Operator forward() {
                     problem.axis("values") == kTies ? Fill{Fill::Kind::levels, 0, 2} : data_fill(problem));
   };
   op.check = [](Case& problem) {
-    check_partitions(problem);
+    check_sizes(problem);
     for (const auto& [name, count] : problem.parameters) require_range(name, count, 0, INT32_MAX);
   };
   op.reference = forward_reference;
@@ -224,12 +252,12 @@ Unselected unselected(const Case& problem, const std::string& mask, const std::s
 double backward_bytes(const Case& problem) {
   const Unselected unread = unselected(problem, "mask_r", "readers"),
                    unwritten = unselected(problem, "mask_w", "writers");
-  return every_tensor_once(problem) - unwritten.partitions * row_bytes(problem, "V") -
-         (unread.partitions + unread.tokens + 2 * unwritten.partitions + unwritten.tokens) * row_bytes(problem, "K");
+  return every_tensor_once(problem) - unwritten.partitions * (row_bytes(problem, "V") + row_bytes(problem, "G")) -
+         (unread.partitions + unread.tokens + unwritten.partitions + unwritten.tokens) * row_bytes(problem, "K");
 }
 
 void check_backward(Case& problem) {
-  check_partitions(problem);
+  check_sizes(problem);
   if (problem.input("de_out").type != problem.input("e_out").type) {
     refuse("de_out is {} but e_out is {}; they must have one type", name_of(problem.input("de_out").type),
            name_of(problem.input("e_out").type));
@@ -252,12 +280,12 @@ Operator backward() {
                {"dq_out", kExpandedKeys},
                {"dk_out", kExpandedKeys},
                {"dv_out", kExpandedValues},
-               {"dg_out", kExpandedKeys},
+               {"dg_out", kExpandedGates},
                {.name = "de_out", .axes = kRouter, .may_be_fp32 = true}};
   op.outputs = {{"dq", kKeys},
                 {"dk", kKeys},
                 {"dv", kValues},
-                {"dg", kKeys},
+                {"dg", kGates},
                 {.name = "de", .axes = kRouter, .type_of = "e_out"}};
   op.describe = [](Case& problem) {
     describe_sizes(problem);
@@ -270,6 +298,7 @@ Operator backward() {
     for (const char* name : {"dq_out", "dk_out", "dv_out", "dg_out"}) problem.generate(name, data_fill(problem));
     generate_router(problem, "de_out", {});
   };
+  op.realistic = [](Random& random) { return realistic(random, false); };
   op.check = check_backward;
   op.reference = backward_reference;
   op.bytes = backward_bytes;

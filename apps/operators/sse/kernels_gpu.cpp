@@ -11,7 +11,8 @@ SseShape shape_of(const Case& problem, const std::string& router) {
           problem.size("H"),
           problem.size("K"),
           problem.size("V"),
-          int_size(problem, "N")};
+          int_size(problem, "N"),
+          problem.size("G") != problem.size("K")};
 }
 
 SseForward forward_arguments(const Call& call) {

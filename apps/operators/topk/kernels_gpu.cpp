@@ -1,52 +1,68 @@
 #include "operators/operators.h"
+#include "operators/rows_gpu.h"
 #include "operators/topk/ranks_gpu.h"
-#include "operators/topk/references.h"
 
 namespace warpgauge::operators {
 namespace {
 
 bool applies_softmax(const Call& call) { return call.problem->parameter("apply_softmax", 1) != 0; }
 
+// Null unless the indices have this type.
+template <class Index>
+const Index* given_indices(const Call& call) {
+  const TensorSpec* spec = call.problem->find_input("y_indx");
+  return spec != nullptr && size_of(spec->type) == sizeof(Index) ? call.in<Index>("y_indx") : nullptr;
+}
+
 TopkForward forward_arguments(const Call& call) {
-  return {dtype_of(call.problem->dtype),
-          call.problem->size("rows"),
-          int_size(*call.problem, "cols"),
-          int_size(*call.problem, "k"),
-          applies_softmax(call),
-          call.in("x"),
-          {call.out("y_vals"), call.out<int16_t>("y_indx"), call.out<uint32_t>("bitmatrix")},
-          row_stride(call, "x"),
-          call.in<int16_t>("y_indx"),
-          {valid_rows(*call.problem)},
-          call.variant};
+  return {.dtype = dtype_of(call.problem->dtype),
+          .rows = call.problem->size("rows"),
+          .cols = int_size(*call.problem, "cols"),
+          .k = int_size(*call.problem, "k"),
+          .apply_softmax = applies_softmax(call),
+          .x = call.in("x"),
+          .out = topk_outputs(call, 0),
+          .x_stride = row_stride(call, "x"),
+          .given_indices = given_indices<int16_t>(call),
+          .n_rows = {valid_rows(*call.problem)},
+          .variant = call.variant,
+          .given_indices32 = given_indices<int32_t>(call),
+          .lengths = call.in<int32_t>("lengths")};
 }
 
 TopkBackward backward_arguments(const Call& call) {
-  return {dtype_of(call.problem->dtype), call.problem->size("rows"),  int_size(*call.problem, "cols"),
-          int_size(*call.problem, "k"),  applies_softmax(call),       call.in("x"),
-          call.in<int16_t>("y_indx"),    call.in("dy_vals"),          call.out("dx"),
-          row_stride(call, "x"),         {valid_rows(*call.problem)}, call.variant};
+  return {.dtype = dtype_of(call.problem->dtype),
+          .rows = call.problem->size("rows"),
+          .cols = int_size(*call.problem, "cols"),
+          .k = int_size(*call.problem, "k"),
+          .apply_softmax = applies_softmax(call),
+          .x = call.in("x"),
+          .y_indx = given_indices<int16_t>(call),
+          .dy_vals = call.in("dy_vals"),
+          .dx = call.out("dx"),
+          .x_stride = row_stride(call, "x"),
+          .n_rows = {valid_rows(*call.problem)},
+          .variant = call.variant,
+          .y_indx32 = given_indices<int32_t>(call)};
 }
 
 TopkRouting routing_arguments(const Call& call) {
-  return {call.problem->size("entries"), int_size(*call.problem, "cols"),      call.in<int16_t>("y_indx"),
-          call.out<int32_t>("col_sum"),  call.out<int32_t>("col_sorted_indx"), call.out<int32_t>("row_sorted_indx")};
+  return {.count = call.problem->size("entries"),
+          .cols = int_size(*call.problem, "cols"),
+          .y_indx = given_indices<int16_t>(call),
+          .col_sum = call.out<int32_t>("col_sum"),
+          .col_sorted_indx = call.out<int32_t>("col_sorted_indx"),
+          .row_sorted_indx = call.out<int32_t>("row_sorted_indx"),
+          .y_indx32 = given_indices<int32_t>(call)};
 }
 
 template <class Arguments, class Function>
 Runner row_wise_runner(const Case& problem, Arguments arguments, Function tuned) {
-  std::shared_ptr<char> n_rows;
-  if (problem.axis("n_rows_on_device") != 0) {
-    const auto count = static_cast<int32_t>(valid_rows(problem));
-    n_rows = make_device_memory(sizeof count);
-    check(cudaMemcpy(n_rows.get(), &count, sizeof count, cudaMemcpyHostToDevice));
-    check(cudaDeviceSynchronize());
-  }
-  return {[=](const Call& call) {
+  return runner_with_n_rows(problem, [=](const Call& call, ValidRows n_rows) {
     auto args = arguments(call);
-    if (n_rows) args.n_rows = {.on_device = reinterpret_cast<const int32_t*>(n_rows.get())};
-    return kernel_of(tuned(args, stream_of(call)));
-  }};
+    args.n_rows = n_rows;
+    return tuned(args, stream_of(call));
+  });
 }
 
 template <class Arguments>

@@ -19,6 +19,8 @@ TopkForward share_of(TopkForward whole, const Call& call, int rank, int ranks) {
   const int64_t first = whole.rows * rank;
   whole.x = static_cast<const char*>(whole.x) + first * whole.x_stride * size_of(call.problem->dtype);
   if (whole.given_indices != nullptr) whole.given_indices += first * whole.k;
+  if (whole.given_indices32 != nullptr) whole.given_indices32 += first * whole.k;
+  if (whole.lengths != nullptr) whole.lengths += first;
   whole.n_rows = {std::max<int64_t>(whole.n_rows.on_host - first, 0)};
   return whole;
 }
@@ -33,9 +35,7 @@ Runner simulated(int ranks, const Arguments& arguments) {
   return {[arguments, ranks, ready = make_event(cudaEventDisableTiming),
            branches = std::vector<Branch>(ranks)](const Call& call) {
     TopkPeers peers{.ranks = ranks};
-    for (int rank = 0; rank < ranks; ++rank)
-      peers.outputs[rank] = {call.out("y_vals", rank), call.out<int16_t>("y_indx", rank),
-                             call.out<uint32_t>("bitmatrix", rank)};
+    for (int rank = 0; rank < ranks; ++rank) peers.outputs[rank] = topk_outputs(call, rank);
     check(cudaEventRecord(ready.get(), stream_of(call)));
     std::string kernel;
     for (const Branch& branch : branches) {
@@ -157,6 +157,14 @@ class NcclRanks {
 #endif
 
 }  // namespace
+
+TopkOutputs topk_outputs(const Call& call, int rank) {
+  const bool narrow = std::ranges::find(call.problem->outputs, "y_indx", &TensorSpec::name)->type == Element::int16;
+  return {.y_vals = call.out("y_vals", rank),
+          .y_indx = narrow ? call.out<int16_t>("y_indx", rank) : nullptr,
+          .bitmatrix = call.out<uint32_t>("bitmatrix", rank),
+          .y_indx32 = narrow ? nullptr : call.out<int32_t>("y_indx", rank)};
+}
 
 Runner all_gather_runner(const Case& problem, const Arguments& arguments) {
   const int ranks = static_cast<int>(problem.axis("ranks"));

@@ -3,22 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "operators/selection.h"
-#include "reference/softmax.h"
+#include "operators/rows.h"
 
 namespace warpgauge::operators {
 namespace {
-
-// Pads a matrix of the valid rows to the case's rows.
-Tensor with_padding(const Case& problem, const Matrix& valid, double filler = 0) {
-  Tensor tensor = to_tensor(valid, {problem.size("rows"), valid.cols()});
-  tensor.values.resize(count_of(tensor.shape), filler);
-  return tensor;
-}
-
-Matrix valid_part(const Part& problem, const std::string& name) {
-  return to_matrix(problem.values.at(name)).topRows(valid_rows(problem));
-}
 
 // The columns that the outputs show, if any do.
 std::optional<Indices> observed_columns(const Part& problem, const Tensors& observed) {
@@ -40,6 +28,38 @@ Indices in_order_of(const Matrix& values, const Matrix& x, Indices columns) {
     std::ranges::stable_sort(places, outranks, [&](Index place) { return values(row, place); });
     std::ranges::stable_sort(ranked, outranks, [&](Index col) { return x(row, col); });
     for (size_t rank = 0; rank < places.size(); ++rank) columns(row, places[rank]) = ranked[rank];
+  }
+  return columns;
+}
+
+// The selection from `x`, which has at least k columns, that is nearest to what was observed and still allowed.
+Indices selection(const Matrix& x, Index k, const std::optional<Indices>& chosen, const std::optional<Matrix>& values,
+                  const Allowances& allow) {
+  Indices columns = reference::top_columns(x, k);
+  if (chosen) columns = admitted_selection(x, columns, *chosen, allow);
+  return values && (allow.order || !chosen) ? in_order_of(*values, x, columns) : columns;
+}
+
+Indices expected_columns(const Part& problem, const Matrix& x, const Tensors& observed,
+                         const std::optional<Indices>& chosen) {
+  const Index k = problem.size("k");
+  std::optional<Matrix> values;
+  if (observed.contains("y_vals") && !observed.contains("y_indx")) values = to_matrix(observed.at("y_vals"));
+  const bool is_given = problem.find_input("y_indx") != nullptr;
+  Indices columns = is_given ? valid_part(problem, "y_indx").cast<Index>().eval() : Indices::Constant(x.rows(), k, -1);
+  if (problem.find_input("lengths") == nullptr)
+    return is_given ? columns : selection(x, k, chosen, values, problem.allow);
+  for (Index row = 0; row < x.rows(); ++row) {
+    const auto length = static_cast<Index>(problem.values.at("lengths").values[row]);
+    const Index used = std::min(k, length);
+    const auto used_part = [&]<class Slots>(const std::optional<Slots>& all) {
+      return all ? std::optional<Slots>(all->row(row).head(used)) : std::nullopt;
+    };
+    if (is_given)
+      columns.row(row) = (columns.row(row).array() < length).select(columns.row(row), -1);
+    else
+      columns.row(row).head(used) =
+          selection(x.row(row).head(length), used, used_part(chosen), used_part(values), problem.allow);
   }
   return columns;
 }
@@ -69,23 +89,16 @@ void admit_order(reference::Routing& tables, const Tensors& observed) {
 
 }  // namespace
 
-int64_t valid_rows(const Case& problem) {
-  return static_cast<int64_t>(problem.parameter("n_rows", static_cast<double>(problem.size("rows"))));
-}
-
 Expectations topk_forward_reference(const Part& problem, const Tensors& observed) {
   const Matrix x = valid_part(problem, "x");
   const Index k = problem.size("k");
-  Indices columns = problem.find_input("y_indx") != nullptr ? valid_part(problem, "y_indx").cast<Index>()
-                                                            : reference::top_columns(x, k);
   const std::optional<Indices> chosen = observed_columns(problem, observed);
-  if (chosen) columns = admitted_selection(x, columns, *chosen, problem.allow);
-  if (observed.contains("y_vals") && !observed.contains("y_indx") && (problem.allow.order || !chosen))
-    columns = in_order_of(to_matrix(observed.at("y_vals")), x, columns);
-  const Matrix values = reference::gather(x, columns);
+  const Indices columns = expected_columns(problem, x, observed, chosen);
   Expectations expected{
       {"y_vals",
-       {.want = with_padding(problem, problem.parameter("apply_softmax", 1) != 0 ? reference::softmax(values) : values),
+       {.want =
+            with_padding(problem, problem.parameter("apply_softmax", 1) != 0 ? reference::softmax_of_slots(x, columns)
+                                                                             : reference::gather(x, columns)),
         .stored_rows = x.rows()}},
       {"y_indx", {.want = with_padding(problem, columns.cast<double>(), -1)}},
       {"bitmatrix", {.want = with_padding(problem, reference::bitmatrix(columns, x.cols())), .stored_rows = x.rows()}}};
@@ -98,14 +111,19 @@ Expectations topk_forward_reference(const Part& problem, const Tensors& observed
 
 Expectations topk_backward_reference(const Part& problem, const Tensors& /*observed*/) {
   const Indices columns = valid_part(problem, "y_indx").cast<Index>();
-  const Matrix dy = valid_part(problem, "dy_vals");
+  const Matrix dy = (columns.array() >= 0).select(valid_part(problem, "dy_vals"), 0);
   const auto dense = [&](const std::vector<double>& values) {
     return with_padding(problem,
                         reference::scatter(to_matrix({{dy.rows(), dy.cols()}, values}), columns, problem.size("cols")));
   };
-  if (problem.parameter("apply_softmax", 1) == 0) return {{"dx", {.want = dense(to_tensor(dy, {}).values)}}};
-  const Expectation selected =
-      softmax_gradient(reference::softmax(reference::gather(valid_part(problem, "x"), columns)), dy);
+  if (problem.parameter("apply_softmax", 1) == 0) {
+    // Zero unless the gradients of a repeated index cancel.
+    const Matrix cancelled = reference::scatter(dy.cwiseAbs(), columns, problem.size("cols")) -
+                             reference::scatter(dy, columns, problem.size("cols")).cwiseAbs();
+    return {
+        {"dx", {.want = dense(to_tensor(dy, {}).values), .slack = with_padding(problem, 0x1p-22 * cancelled).values}}};
+  }
+  const Expectation selected = softmax_gradient(reference::softmax_of_slots(valid_part(problem, "x"), columns), dy);
   return {{"dx",
            {.want = dense(selected.want.values),
             .scale = dense(selected.scale).values,
@@ -119,13 +137,10 @@ Expectations topk_routing_reference(const Part& problem, const Tensors& observed
       problem.size("cols"));
   if (!observed.empty()) admit_order(tables, observed);
   Expectations expected;
-  const auto expect = [&](const std::string& name, const std::vector<Index>& table) {
-    expected[name].want = {{std::ssize(table)}, {table.begin(), table.end()}};
-  };
   // The case cannot be cut into parts, so each table goes as soon as it is copied.
-  expect("col_sum", tables.col_sum);
-  expect("col_sorted_indx", std::exchange(tables.col_sorted, {}));
-  expect("row_sorted_indx", tables.row_sorted);
+  expected["col_sum"].want = table_of(tables.col_sum);
+  expected["col_sorted_indx"].want = table_of(std::exchange(tables.col_sorted, {}));
+  expected["row_sorted_indx"].want = table_of(tables.row_sorted);
   return expected;
 }
 

@@ -5,9 +5,6 @@
 
 namespace warpgauge::operators {
 
-// The rows that are not padding.
-int64_t valid_rows(const Case& problem);
-
 Expectations topk_forward_reference(const Part& problem, const Tensors& observed);
 Expectations topk_backward_reference(const Part& problem, const Tensors& observed);
 Expectations topk_routing_reference(const Part& problem, const Tensors& observed);

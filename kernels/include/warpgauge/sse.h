@@ -14,6 +14,7 @@ struct SseShape {
   int64_t key_dim = 0;
   int64_t value_dim = 0;
   int partitions = 0;
+  bool g_like_v = false;  // The heads of g have value_dim, and not key_dim.
 };
 
 // With p = softmax(e), partition n of each output is q * p * mask_r, k * p * mask_w, v * mask_w and g * mask_w.
@@ -21,7 +22,7 @@ struct SseForward {
   SseShape shape;
   int num_writer = 0;  // `partitions` or more selects all.
   int num_reader = 0;
-  const void* q = nullptr;  // (tokens, heads, key_dim), as are k and g
+  const void* q = nullptr;  // (tokens, heads, key_dim), as are k and, unless g_like_v, g
   const void* k = nullptr;
   const void* v = nullptr;  // (tokens, heads, value_dim)
   const void* g = nullptr;

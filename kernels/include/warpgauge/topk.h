@@ -4,13 +4,15 @@
 
 namespace warpgauge {
 
-inline constexpr int kTopkMostCols = 32767;
+inline constexpr int kTopkMostCols = 32767;  // With int16 indices, and for topk_routing.
 inline constexpr int kTopkMostRanks = 8;
 
 struct TopkOutputs {
-  void* y_vals = nullptr;         // (rows, k)
-  int16_t* y_indx = nullptr;      // (rows, k), ascending in each row
-  uint32_t* bitmatrix = nullptr;  // (ceil(cols / 32), rows rounded up to 32). The rounding rows are not written.
+  void* y_vals = nullptr;     // (rows, k)
+  int16_t* y_indx = nullptr;  // (rows, k), ascending in each row
+  uint32_t* bitmatrix =
+      nullptr;  // Optional: (ceil(cols / 32), rows rounded up to 32). The rounding rows are not written.
+  int32_t* y_indx32 = nullptr;  // In place of `y_indx`, for any number of columns.
 };
 
 // Rows from the smaller of the two counts on are padding.
@@ -20,6 +22,7 @@ struct ValidRows {
 };
 
 // The k largest of each row. Ties go to the lower index, -0 equals +0, and NaN ranks highest.
+// An unused slot has the index -1 and the value 0, and is outside the softmax.
 struct TopkForward {
   DType dtype = DType::bf16;
   int64_t rows = 0;
@@ -29,12 +32,14 @@ struct TopkForward {
   const void* x = nullptr;
   TopkOutputs out;
   int64_t x_stride = 0;                    // In elements; 0 means `cols`.
-  const int16_t* given_indices = nullptr;  // (rows, k). Replaces the selection. One out of range reads as -inf.
+  const int16_t* given_indices = nullptr;  // (rows, k). Replaces the selection. One out of range is an unused slot.
   ValidRows n_rows;
   const char* variant = nullptr;
+  const int32_t* given_indices32 = nullptr;  // In place of `given_indices`.
+  const int32_t* lengths = nullptr;          // Optional: (rows). A row has only this many columns.
 };
 
-// dx (rows, cols) is dense, and zero where nothing was selected.
+// dx (rows, cols) is dense, and zero where nothing was selected. A repeated index sums its gradients.
 struct TopkBackward {
   DType dtype = DType::bf16;
   int64_t rows = 0;
@@ -48,6 +53,7 @@ struct TopkBackward {
   int64_t x_stride = 0;
   ValidRows n_rows;
   const char* variant = nullptr;
+  const int32_t* y_indx32 = nullptr;  // In place of `y_indx`.
 };
 
 // A stable sort of fewer than 2^31 indices by column. Indices out of range are unused, and unused entries are -1.
@@ -58,6 +64,7 @@ struct TopkRouting {
   int32_t* col_sum = nullptr;          // (cols)
   int32_t* col_sorted_indx = nullptr;  // (count): flat positions in sorted order
   int32_t* row_sorted_indx = nullptr;  // (count): its inverse
+  const int32_t* y_indx32 = nullptr;   // In place of `y_indx`.
 };
 
 // The outputs of all ranks, each with ranks * rows rows and each addressable from this GPU.

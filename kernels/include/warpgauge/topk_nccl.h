@@ -16,7 +16,8 @@ struct TopkGroup {
 };
 
 // Every rank calls this with the same sizes, each from a thread or process of its own. It waits on the stream until all
-// ranks are done with their outputs' old contents, and again until all rows have arrived.
+// ranks are done with their outputs' old contents, and again until all rows have arrived. With a non-blocking
+// communicator it returns once NCCL has put its work on the stream.
 Status topk_all_gather(const TopkForward& args, const TopkGroup& group, Stream stream);
 
 }  // namespace warpgauge

@@ -1,0 +1,97 @@
+// The instructions that CUDA C++ has no name for, or that only some architectures have.
+#pragma once
+
+#include <cooperative_groups.h>
+
+#include <cstdint>
+
+namespace warpgauge {
+
+// To about 2 ulp, with results below 2^-126 flushed to zero.
+__device__ inline float fast_exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+__device__ inline float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// NaN if either is.
+__device__ inline float max_or_nan(float one, float other) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(one) : "f"(other));
+  return one;
+}
+
+// Fills each 16-bit half with its sign bit.
+__device__ inline uint32_t signs_of_halves(uint32_t word) {
+  uint32_t signs;
+  asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(signs) : "r"(word));
+  return signs;
+}
+
+// Brings a range aligned to 16 bytes into L2. Does nothing before Hopper.
+__device__ inline void prefetch_bulk([[maybe_unused]] const void* address, [[maybe_unused]] unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
+// A named barrier among `kThreads` of the block's threads.
+template <int kThreads>
+__device__ void barrier_wait(int id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+// Waits until the stream's previous kernel has finished and its writes are visible, then lets the next one be
+// scheduled.
+__device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+template <class T>
+__device__ T* dynamic_shared() {
+  extern __shared__ uint4 shared_memory[];
+  return reinterpret_cast<T*>(shared_memory);
+}
+
+// No plan has a cluster before Hopper, so there these are never reached.
+namespace cluster {
+
+// The two halves of a barrier that orders no memory.
+__device__ inline void arrive() {
+#if __CUDA_ARCH__ >= 900
+  __cluster_barrier_arrive_relaxed();
+#endif
+}
+
+__device__ inline void wait() {
+#if __CUDA_ARCH__ >= 900
+  __cluster_barrier_wait();
+#endif
+}
+
+__device__ inline void sync() {
+#if __CUDA_ARCH__ >= 900
+  cooperative_groups::this_cluster().sync();
+#endif
+}
+
+// The same place in the shared memory of another block of the cluster.
+template <class T>
+__device__ T* in_block(T* shared, [[maybe_unused]] int rank) {
+#if __CUDA_ARCH__ >= 900
+  return cooperative_groups::this_cluster().map_shared_rank(shared, rank);
+#else
+  return shared;
+#endif
+}
+
+}  // namespace cluster
+}  // namespace warpgauge

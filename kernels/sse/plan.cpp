@@ -1,0 +1,100 @@
+#include "sse/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace warpgauge {
+namespace sse {
+namespace {
+
+constexpr int kBurstKib = 2048;
+// More stores than this would push the next burst out of L2 before it is read.
+constexpr int kMostBurstOutputKib = 32 * 1024;
+// A warp that writes fewer chunks spends more time on routing than DRAM does on its stores.
+constexpr int kFewestStores = 4 * kWarp;
+
+struct Tuning {
+  const char* name;
+  int most;
+};
+
+// Chunks that a lane loads.
+constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}, {"load8", kMostLoads}};
+// Threads of a block.
+constexpr Tuning kBackwardTunings[] = {{"threads256", 256}, {"threads512", kMostThreads}};
+
+// The wider of a token's rows.
+struct Row {
+  bool vectors;
+  int chunk_size;
+  int64_t chunks;
+  int64_t rounds;  // That one warp needs for it.
+
+  Row(const SseShape& shape, bool pointers_aligned)
+      : vectors(pointers_aligned && (key_width(shape) | value_width(shape)) * size_of(shape.dtype) % 16 == 0),
+        chunk_size(vectors ? 16 / size_of(shape.dtype) : 1),
+        chunks(ceil_div(std::max({key_width(shape), value_width(shape), int64_t{1}}), chunk_size)),
+        rounds(ceil_div(chunks, kWarp)) {}
+};
+
+// Pieces of four rounds, unless that leaves a short one over: then there are fewer, which share it.
+const Tuning& preferred_loads(const Row& row) {
+  if (row.rounds <= 2) return kForwardTunings[row.rounds - 1];
+  return kForwardTunings[row.rounds == 3 || row.rounds % 4 == 0 ? 2 : 3];
+}
+
+}  // namespace
+
+Plan plan(const SseForward& args, const Device& /*device*/) {
+  const SseShape& shape = args.shape;
+  const Row row(shape, aligned_to(16, args.q, args.k, args.v, args.g, args.q_out, args.k_out, args.v_out, args.g_out));
+  const Tuning* tuning = args.variant == nullptr ? &preferred_loads(row) : find_variant(kForwardTunings, args.variant);
+  if (tuning == nullptr) return {.status = unknown_variant()};
+  const int64_t loads =
+      tuning->most < kMostLoads ? tuning->most : ceil_div(row.rounds, std::max<int64_t>(row.rounds / 4, 1));
+  const int64_t pieces = ceil_div(row.rounds, loads);
+  // Routing takes longer where a lane holds several partitions, so then a warp writes more of them.
+  const int64_t stores = kFewestStores * ceil_div(shape.partitions, kWarp);
+  const int64_t groups = ceil_div(shape.partitions, ceil_div(stores, std::min(loads * kWarp, row.chunks)));
+  const int64_t blocks = shape.tokens * pieces * groups;
+  if (blocks > UINT32_MAX / kForwardWarps) return {.status = unsupported("the case needs more than 2^32 warps")};
+  const int64_t burst_bytes = int64_t{1024} * std::min(kBurstKib, kMostBurstOutputKib / shape.partitions);
+  const int64_t burst = row.vectors ? burst_bytes / (row.chunks * 16) : 0;
+  return {.status = launched(tuning->name),
+          .grid = {.blocks = blocks, .threads = kForwardWarps * kWarp, .early_start = true},
+          .vectors = row.vectors,
+          .most_loads = tuning->most,
+          .split = {.pieces = static_cast<unsigned>(pieces),
+                    .piece_width = static_cast<int>(loads * kWarp * row.chunk_size),
+                    .groups = static_cast<unsigned>(groups),
+                    .group_size = static_cast<int>(ceil_div(shape.partitions, groups)),
+                    .burst = burst < shape.tokens ? std::bit_floor(static_cast<unsigned>(burst)) : 0}};
+}
+
+Plan plan(const SseBackward& args, const Device& device) {
+  const SseShape& shape = args.shape;
+  const Row row(shape, aligned_to(16, args.q, args.k, args.dq_out, args.dk_out, args.dv_out, args.dg_out, args.dq,
+                                  args.dk, args.dv, args.dg));
+  const bool few = shape.tokens < int64_t{4} * device.multiprocessors;
+  const Tuning* tuning =
+      args.variant == nullptr ? &kBackwardTunings[few ? 1 : 0] : find_variant(kBackwardTunings, args.variant);
+  if (tuning == nullptr) return {.status = unknown_variant()};
+  int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
+  // With many tokens small blocks are best, as long as no warp idles in the last round.
+  for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= 2; --fewer) {
+    if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
+  }
+  return {.status = launched(tuning->name),
+          .grid = {.blocks = shape.tokens,
+                   .threads = warps * kWarp,
+                   .shared_bytes = int64_t{4} * warps * shape.partitions,
+                   .early_start = true},
+          .vectors = row.vectors};
+}
+
+}  // namespace sse
+
+const char* sse_forward_variant(int index) { return variant_name(sse::kForwardTunings, index); }
+const char* sse_backward_variant(int index) { return variant_name(sse::kBackwardTunings, index); }
+
+}  // namespace warpgauge

@@ -1,0 +1,42 @@
+// The choice of kernel, as a pure function of the arguments and the GPU.
+#pragma once
+
+#include "common/planning.h"
+#include "warpgauge/sse.h"
+
+namespace warpgauge::sse {
+
+inline constexpr int kForwardWarps = 4;
+inline constexpr int kMostThreads = 512;
+inline constexpr int kMostLoads = 8;
+
+// Heads are contiguous in every partition, so a token is flat rows of these widths.
+WARPGAUGE_HOST_DEVICE inline int64_t key_width(const SseShape& shape) { return shape.heads * shape.key_dim; }
+WARPGAUGE_HOST_DEVICE inline int64_t value_width(const SseShape& shape) { return shape.heads * shape.value_dim; }
+WARPGAUGE_HOST_DEVICE inline int64_t gate_width(const SseShape& shape) {
+  return shape.g_like_v ? value_width(shape) : key_width(shape);
+}
+
+// How a token's expansion of one tensor is divided among warps.
+struct Split {
+  unsigned pieces = 1;  // Of a row.
+  int piece_width = 0;
+  unsigned groups = 1;  // Of partitions.
+  int group_size = 1;
+  unsigned burst = 0;  // Tokens whose input is fetched together: a power of two, or 0 for no such fetch.
+};
+
+struct Plan {
+  Status status;  // Its detail names the variant.
+  Grid grid;
+  bool vectors = false;  // A chunk is 16 bytes, and not one element.
+  // For the forward pass.
+  int most_loads = 0;  // Chunks in a lane's registers.
+  Split split;
+};
+
+// The arguments are checked, and have tokens.
+Plan plan(const SseForward& args, const Device& device);
+Plan plan(const SseBackward& args, const Device& device);
+
+}  // namespace warpgauge::sse

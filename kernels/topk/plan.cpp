@@ -1,0 +1,241 @@
+#include "topk/plan.h"
+
+#include <algorithm>
+
+namespace warpgauge {
+namespace topk {
+namespace {
+
+using Kernel = ForwardPlan::Kernel;
+
+struct Tuning {
+  const char* name;
+  Kernel kernel;
+  int threads = 128;
+  int lane_shift = 0;
+  bool staged = false;
+};
+
+// Entry i has 2^i lanes per row, as has entry kFirstStaged + i.
+constexpr int kFirstStaged = 6;
+constexpr Tuning kTunings[] = {
+    {"lanes1", Kernel::network, 128, 0},
+    {"lanes2", Kernel::network, 128, 1},
+    {"lanes4", Kernel::network, 128, 2},
+    {"lanes8", Kernel::network, 128, 3},
+    {"lanes16", Kernel::network, 128, 4},
+    {"lanes32", Kernel::network, 256, 5},
+    {"staged1", Kernel::network, 128, 0, true},
+    {"staged2", Kernel::network, 128, 1, true},
+    {"staged4", Kernel::network, 128, 2, true},
+    {"staged8", Kernel::network, 128, 3, true},
+    {"warp", Kernel::warp, 64},
+    {"radix", Kernel::radix_block},
+    {"radix_warp", Kernel::radix_warp},
+};
+
+constexpr int kWidestWarpRow = 1024;
+constexpr int kSliceBytes = 64 << 10;  // Leaves room for other blocks, whose loads hide this one's passes.
+constexpr int kFewestSliceColumns = 4096;
+
+bool can_stage(const TopkForward& args) {
+  return args.x_stride == args.cols && topk::can_stage(args.x, int64_t{args.cols} * size_of(args.dtype));
+}
+
+bool fits_registers(const TopkForward& args) {
+  return args.k <= kMostSlots && args.cols <= kTopkMostCols && args.lengths == nullptr;
+}
+
+const Tuning& preferred_tuning(const TopkForward& args, const Device& device) {
+  const bool narrow = args.cols <= kWidestWarpRow;
+  const bool few = args.rows <= 4 * device.multiprocessors;
+  // The networks give a row one warp at most, which is too little for a few wide ones.
+  if (!fits_registers(args) || (few && args.cols > kFewestSliceColumns))
+    return *find_variant(kTunings, narrow ? "radix_warp" : "radix");
+  if (few && narrow && args.k > 4) return *find_variant(kTunings, "warp");
+  const bool staged = can_stage(args);
+  const int shift = network_lane_shift(args.dtype, args.rows, args.cols, slots_for(args.k), staged, device);
+  return kTunings[shift + (staged && shift <= 3 ? kFirstStaged : 0)];
+}
+
+void plan_network(const TopkForward& args, const Tuning& tuning, ForwardPlan& plan) {
+  if (tuning.staged && !can_stage(args)) {
+    plan.status = unsupported("staging takes dense rows of at most 2 KB that are aligned to 4 bytes");
+    return;
+  }
+  const int rows_per_block = tuning.threads >> tuning.lane_shift;
+  const int words = ceil_div(args.cols, 32);
+  plan.slots = slots_for(args.k);
+  plan.lane_shift = tuning.lane_shift;
+  // Unless a row has so few words that each is quicker to compute than to share.
+  if (plan.bits != Bits::none && (1 << plan.lane_shift > plan.slots || words * plan.slots > 32 << plan.lane_shift)) {
+    plan.bits = Bits::in_shared_memory;
+    plan.tile_bytes = 4 * words * rows_per_block;
+  }
+  if (tuning.staged) plan.staging = staging_for(args.x, args.dtype, args.cols, plan.lane_shift);
+  plan.ragged = !tuning.staged &&
+                (args.cols % kGroup != 0 || args.x_stride * size_of(args.dtype) % 16 != 0 || !aligned_to(16, args.x));
+  plan.grid.blocks = ceil_div(args.rows, rows_per_block);
+  plan.grid.shared_bytes = plan.tile_bytes + plan.staging.pitch * rows_per_block;
+}
+
+void plan_radix(const TopkForward& args, const Device& device, ForwardPlan& plan) {
+  const bool whole_block = plan.kernel == Kernel::radix_block;
+  const int64_t groups = ceil_div(args.cols, kGroup);
+  const int group_bytes = kGroup * size_of(args.dtype);
+  Grid& grid = plan.grid;
+  if (whole_block) {
+    const auto leaves_room = [&] {
+      return 2 * args.rows * grid.cluster <= device.multiprocessors &&
+             args.cols / (2 * grid.cluster) >= kFewestSliceColumns;
+    };
+    while (grid.cluster < device.largest_cluster &&
+           (groups * group_bytes / grid.cluster > kSliceBytes || leaves_room()))
+      grid.cluster *= 2;
+    grid.blocks = args.rows * grid.cluster;
+    // A block that has its multiprocessor to itself needs more warps to hide its waits.
+    const int64_t neighbours = std::min<int64_t>(ceil_div(grid.blocks, device.multiprocessors), 4);
+    const int64_t wanted = ceil_div(groups * group_bytes / grid.cluster, 32 * neighbours);
+    grid.threads = static_cast<int>(std::clamp<int64_t>(next_power_of_two(wanted), 2 * kWarp, 1024));
+  } else {
+    grid.blocks = ceil_div(args.rows, grid.threads / kWarp);
+  }
+  const int warps = whole_block ? grid.threads / kWarp : 1;
+  const int teams = grid.threads / kWarp / warps;
+  plan.stretch = static_cast<int>(round_up(ceil_div(groups, int64_t{warps} * grid.cluster), kWarp));
+  const int tables = radix_table_bytes(size_of(args.dtype), whole_block);
+  const int64_t keys = int64_t{plan.stretch} * warps * group_bytes;
+  plan.keeps_keys = teams * (tables + keys) <= device.shared_bytes - kStaticShared;
+  plan.team_bytes = tables + static_cast<int>(plan.keeps_keys ? keys : 0);
+  grid.shared_bytes = int64_t{teams} * plan.team_bytes;
+}
+
+ForwardPlan plan_given(const TopkForward& args) {
+  return {.status = launched("given"),
+          .kernel = Kernel::given,
+          .grid = {.blocks = ceil_div(args.rows, 1 << kGivenRowShift),
+                   .threads = kWarp << kGivenRowShift,
+                   .shared_bytes = 4 * ceil_div(std::min(args.cols, kGivenWindow), 32) << kGivenRowShift,
+                   .early_start = true},
+          .bits = args.out.bitmatrix == nullptr ? Bits::none : Bits::in_shared_memory};
+}
+
+struct TileTuning {
+  const char* name;
+  int tile_bytes;
+  int threads;
+  bool block_per_row = false;
+};
+
+constexpr TileTuning kTileTunings[] = {
+    {"tile2", 2 << 10, 128}, {"tile4", 4 << 10, 128}, {"tile8", 8 << 10, 128}, {"block_per_row", 32 << 10, 256, true}};
+
+// The smallest tile that gives every thread an entry, or a smaller one if that leaves the chip idle. Every tile that a
+// row crosses reads all of its entries, so a long selection gets a block.
+const TileTuning& preferred_tuning(const Scatter& args, int lanes, const Device& device) {
+  const int64_t row_bytes = int64_t{args.cols} * size_of(args.dtype);
+  if (args.k > 4 * kWarp || (args.k > kWarp && row_bytes > kTileTunings[2].tile_bytes)) return kTileTunings[3];
+  const int64_t wanted = std::min(row_bytes * 128 / lanes, row_bytes * args.rows / (4 * device.multiprocessors));
+  int index = 0;
+  while (index < 2 && kTileTunings[index].tile_bytes < wanted) ++index;
+  return kTileTunings[index];
+}
+
+}  // namespace
+
+bool can_stage(const void* x, int64_t row_bytes) { return row_bytes <= 2048 && row_bytes % 4 == 0 && aligned_to(4, x); }
+
+Staging staging_for(const void* x, DType dtype, int cols, int lane_shift) {
+  const int row_bytes = cols * size_of(dtype);
+  int unit = 16;
+  while (row_bytes % unit != 0 || !aligned_to(unit, x)) unit /= 2;
+  const int vectors = static_cast<int>(round_up(cols, kGroup)) * size_of(dtype) / 16;
+  // Rows start one lane group's worth of banks apart.
+  return {.pitch = 16 * (vectors + (((1 << lane_shift) - vectors) & 7)),
+          .unit = unit,
+          .reciprocal = static_cast<int>(ceil_div(1 << Staging::kReciprocalBits, row_bytes / unit))};
+}
+
+// Fewer lanes do less merging. More lanes shorten each one's work, which matters until the chip is full.
+int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool staged, const Device& device) {
+  const int groups = static_cast<int>(ceil_div(cols, kGroup));
+  const int64_t full_chip = device.multiprocessors * 256;
+  const auto above = [&](int bytes) { return cols * size_of(dtype) > bytes ? 1 : 0; };
+  // Staged rows are limited by shared memory, and rows read in place need several lanes to fill a sector.
+  int shift = staged ? above(128) + above(slots <= 8 && dtype != DType::fp32 ? 512 : 1024)
+                     : above(64) + above(320) + above(1024) + above(4096);
+  while (shift < 5 && rows << shift < full_chip && (1 << shift < std::min(groups, slots) || groups >> shift > slots))
+    ++shift;
+  return shift;
+}
+
+ForwardPlan plan(const TopkForward& args, const Device& device) {
+  const Tuning* tuning =
+      args.variant == nullptr ? &preferred_tuning(args, device) : find_variant(kTunings, args.variant);
+  if (tuning == nullptr) return {.status = unknown_variant()};
+  if (args.given_indices != nullptr || args.given_indices32 != nullptr) return plan_given(args);
+  ForwardPlan chosen{.status = launched(tuning->name),
+                     .kernel = tuning->kernel,
+                     .grid = {.threads = tuning->threads, .early_start = true},
+                     .bits = args.out.bitmatrix == nullptr ? Bits::none : Bits::in_registers};
+  if (tuning->kernel == Kernel::radix_warp || tuning->kernel == Kernel::radix_block) {
+    plan_radix(args, device, chosen);
+  } else if (!fits_registers(args)) {
+    chosen.status = unsupported("only the radix variants take k above 32, more than 32767 columns or lengths");
+  } else if (tuning->kernel == Kernel::network) {
+    plan_network(args, *tuning, chosen);
+  } else {
+    chosen.slots = slots_for(ceil_div(args.cols, kWarp));
+    chosen.grid.blocks = ceil_div(args.rows, tuning->threads / kWarp);
+    if (chosen.slots > kMostPerLane) chosen.status = unsupported("the warp variant takes at most 1024 columns");
+  }
+  return chosen;
+}
+
+ScatterPlan plan(const Scatter& args, const Device& device) {
+  ScatterPlan chosen;
+  while (chosen.lane_shift < 5 && 1 << chosen.lane_shift < args.k) ++chosen.lane_shift;
+  const TileTuning* tuning = args.variant == nullptr ? &preferred_tuning(args, 1 << chosen.lane_shift, device)
+                                                     : find_variant(kTileTunings, args.variant);
+  if (tuning == nullptr) return {.status = unknown_variant()};
+  chosen.status = launched(tuning->name);
+  chosen.block_per_row = tuning->block_per_row;
+  chosen.grid = {.threads = tuning->threads, .shared_bytes = tuning->tile_bytes, .early_start = true};
+  if (!tuning->block_per_row) {
+    chosen.tile = tuning->tile_bytes / size_of(args.dtype);
+    chosen.grid.blocks = ceil_div(args.rows * args.cols, chosen.tile);
+    return chosen;
+  }
+  // This tile is fp32, and starts at an aligned address of dx, up to a group before the row.
+  const int64_t span = int64_t{args.cols} + (args.cols % kGroup == 0 ? 0 : kGroup);
+  chosen.tile = static_cast<int>(std::min<int64_t>(tuning->tile_bytes / 4, round_up(span, kGroup)));
+  chosen.blocks_per_row =
+      static_cast<int>(std::min(ceil_div(span, chosen.tile), ceil_div(4 * device.multiprocessors, args.rows)));
+  chosen.grid.blocks = args.rows * chosen.blocks_per_row;
+  chosen.grid.threads = std::min<int>(tuning->threads, static_cast<int>(round_up(ceil_div(chosen.tile, 16), kWarp)));
+  chosen.grid.shared_bytes = int64_t{4} * chosen.tile;
+  return chosen;
+}
+
+SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& device) {
+  constexpr int kSegment = kSortThreads * kSortPerThread;
+  const int64_t windows = ceil_div(cols, kSortWindow);
+  SortPlan chosen{.single = count <= kSegment && windows == 1,
+                  .segments = static_cast<int>(std::max<int64_t>(ceil_div(count, kSegment), 1))};
+  if (chosen.single) chosen.per_thread = count <= kSortThreads ? 1 : count <= 4 * kSortThreads ? 4 : kSortPerThread;
+  // Blocks after the last segment only help to write the padding.
+  const int64_t helpers = std::min<int64_t>(ceil_div(padding, 4 * kSortThreads), device.multiprocessors);
+  chosen.parts = {
+      .blocks = std::max<int64_t>(chosen.segments, helpers) * windows, .threads = kSortThreads, .early_start = true};
+  chosen.columns = {.blocks = ceil_div(cols, kWarp),
+                    .threads = kWarp * std::clamp(chosen.segments / 8, 1, kWarp),
+                    .early_start = true};
+  return chosen;
+}
+
+}  // namespace topk
+
+const char* topk_forward_variant(int index) { return variant_name(topk::kTunings, index); }
+const char* topk_backward_variant(int index) { return variant_name(topk::kTileTunings, index); }
+
+}  // namespace warpgauge

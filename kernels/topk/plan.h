@@ -1,0 +1,93 @@
+// The choice of kernel, as a pure function of the arguments and the GPU.
+#pragma once
+
+#include "common/planning.h"
+#include "warpgauge/topk.h"
+
+namespace warpgauge::topk {
+
+inline constexpr int kGroup = 8;       // Columns that a lane reads together.
+inline constexpr int kMostSlots = 32;  // The largest k that is selected in registers.
+inline constexpr int kMostPerLane = 32;
+inline constexpr int kBins = 256;
+inline constexpr int kGivenRowShift = 3;
+inline constexpr int kGivenWindow = 1 << 15;  // Columns of the bitmatrix that are built at a time.
+
+// How dense rows are copied to shared memory.
+struct Staging {
+  static constexpr int kReciprocalBits = 24;
+  int pitch = 0;       // Bytes between rows there, or 0 to read them in place.
+  int unit = 0;        // Bytes of one copy.
+  int reciprocal = 0;  // Of the units in a row, rounded up.
+};
+
+bool can_stage(const void* x, int64_t row_bytes);
+Staging staging_for(const void* x, DType dtype, int cols, int lane_shift);
+// How many lanes the sorting networks give a row, as a power of two.
+int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool staged, const Device& device);
+constexpr int slots_for(int64_t count) { return count <= 4 ? 4 : static_cast<int>(next_power_of_two(count)); }
+
+// Where a row's words of the bitmatrix are put together.
+enum class Bits { none, in_registers, in_shared_memory };
+
+struct ForwardPlan {
+  enum class Kernel { network, warp, radix_warp, radix_block, given };
+  Status status;  // Its detail names the variant.
+  Kernel kernel = Kernel::network;
+  Grid grid;
+  Bits bits = Bits::none;
+  int slots = 0;  // Keys in a lane's registers.
+  // For the networks.
+  int lane_shift = 0;
+  int tile_bytes = 0;
+  bool ragged = false;
+  Staging staging;
+  // For radix selection.
+  int stretch = 0;  // Groups that one warp owns.
+  int team_bytes = 0;
+  bool keeps_keys = false;  // In shared memory. Otherwise each pass reads the row again.
+};
+
+// Besides its keys, a team has a histogram for each pass, one for the cluster, and a summary of each warp and block.
+inline constexpr int kSummaryBytes = 16;
+WARPGAUGE_HOST_DEVICE constexpr int radix_table_bytes(int passes, bool whole_block) {
+  return 4 * kBins * passes + (whole_block ? 4 * kBins + 2 * kWarp * kSummaryBytes : 0);
+}
+
+// What top-k's and the router's gradients have in common.
+struct Scatter {
+  DType dtype;
+  int64_t rows;
+  int cols;
+  int k;
+  const char* variant;
+};
+
+struct ScatterPlan {
+  Status status;
+  Grid grid;
+  bool block_per_row = false;
+  int tile = 0;  // Elements that are built in shared memory at a time.
+  int lane_shift = 0;
+  int blocks_per_row = 1;
+};
+
+inline constexpr int kSortWarps = 8;
+inline constexpr int kSortThreads = kSortWarps * kWarp;
+inline constexpr int kSortWindow = 1024;
+inline constexpr int kSortPerThread = 8;
+
+struct SortPlan {
+  bool single = false;  // One launch, in which each block counts everything for itself.
+  int per_thread = kSortPerThread;
+  int segments = 1;
+  Grid parts, columns;
+};
+
+// `args.x_stride` is set, and `args.out.bitmatrix` says whether there is one.
+ForwardPlan plan(const TopkForward& args, const Device& device);
+ScatterPlan plan(const Scatter& args, const Device& device);
+// `padding` counts the entries that are written besides the sorted ones.
+SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& device);
+
+}  // namespace warpgauge::topk

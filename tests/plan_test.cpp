@@ -1,0 +1,156 @@
+// The choice of kernel for softmax, top-k, the router and SSE, for GPUs that need not be present.
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "harness/model/operator.h"
+#include "router/plan.h"
+#include "softmax/plan.h"
+#include "sse/plan.h"
+#include "warpgauge/softmax.h"
+
+namespace warpgauge {
+namespace {
+
+using harness::Random;
+
+alignas(16) char memory[32];
+
+struct Choice {
+  Status status;
+  Grid grid;
+};
+
+// Every plan must fit its GPU, and every entry of the tuning table must be some plan's choice.
+void check_plans(const char* (*variant)(int), const std::function<Choice(Random&, DType, const Device&)>& draw) {
+  std::set<std::string> unchosen;
+  for (int index = 0; variant(index) != nullptr; ++index) unchosen.insert(variant(index));
+  for (const auto& [name, device] : kKnownDevices) {
+    Random random(17);
+    for (int round = 0; round < 4000; ++round) {
+      SCOPED_TRACE(std::string(name) + " round " + std::to_string(round));
+      const auto [status, grid] = draw(random, static_cast<DType>(random.between(0, 2)), device);
+      ASSERT_TRUE(status.ok()) << status.detail;
+      ASSERT_TRUE(check_grid(grid, device).ok()) << status.detail << ": " << check_grid(grid, device).detail;
+      ASSERT_TRUE(grid.blocks > 0 && grid.blocks % grid.cluster == 0 && grid.threads % kWarp == 0) << status.detail;
+      unchosen.erase(status.detail);
+    }
+  }
+  EXPECT_EQ(unchosen, std::set<std::string>());
+}
+
+int width(Random& random, int64_t most) {
+  const int64_t multiple = random.pick({1, 8, 64});
+  return static_cast<int>(std::min(round_up(random.on_log_scale(1, most), multiple), most));
+}
+
+int up_to(Random& random, int64_t most) { return static_cast<int>(random.on_log_scale(1, most)); }
+int64_t rows_for(Random& random, int64_t cols) { return random.on_log_scale(1, (int64_t{1} << 30) / cols); }
+char* pointer(Random& random) { return memory + random.pick({0, 0, 0, 4}); }
+
+softmax::Plan softmax_plan(int64_t rows, int64_t cols, const Device& device, DType dtype = DType::bf16, int inputs = 1,
+                           char* data = memory) {
+  return softmax::plan({{{data, data}, {cols, cols}, data, cols, rows, cols}, dtype, inputs, nullptr}, device);
+}
+
+SseShape sse_shape(Random& random, DType dtype) {
+  return {dtype,
+          false,
+          up_to(random, 1 << 16),
+          up_to(random, 64),
+          width(random, 256),
+          width(random, 256),
+          up_to(random, 256)};
+}
+
+const Device& h100() { return find_variant(kKnownDevices, "sm_90")->device; }
+
+TEST(Plans, SoftmaxFitsAndCoversItsRows) {
+  check_plans(softmax_variant, [](Random& random, DType dtype, const Device& device) {
+    const int cols = width(random, 1 << 23);
+    const softmax::Plan plan =
+        softmax_plan(rows_for(random, cols), cols, device, dtype, up_to(random, 2), pointer(random));
+    const int elements = plan.holding == softmax::Holding::tile ? 1 : 16 / size_of(dtype);
+    EXPECT_GE(int64_t{plan.division.lanes} * plan.division.cluster * plan.division.per_thread * elements, cols);
+    return Choice{plan.status, plan.grid};
+  });
+}
+
+TEST(Plans, SoftmaxTilesManyOddRowsAndKeepsARowInRegistersWithinABlock) {
+  for (const int cols : {17, 24, 77, 197, 577, 1025})
+    EXPECT_STREQ(softmax_plan(200000, cols, h100()).status.detail, "tile");
+  EXPECT_STREQ(softmax_plan(200000, 128, h100()).status.detail, "reg1");
+  EXPECT_STREQ(softmax_plan(100, 77, h100()).status.detail, "reg1");
+  EXPECT_EQ(softmax_plan(24000, 8200, h100()).grid.cluster, 1);
+}
+
+TEST(Plans, TopkFits) {
+  check_plans(topk_forward_variant, [](Random& random, DType dtype, const Device& device) {
+    TopkForward args{.dtype = dtype, .cols = width(random, random.pick({1 << 10, 1 << 22})), .x = pointer(random)};
+    args.rows = rows_for(random, args.cols);
+    args.k = up_to(random, std::min(args.cols, 4096));
+    args.x_stride = args.cols + random.pick({0, 0, 1});
+    if (random.between(0, 1) == 0) args.out.bitmatrix = reinterpret_cast<uint32_t*>(memory);
+    const topk::ForwardPlan plan = topk::plan(args, device);
+    return Choice{plan.status, plan.grid};
+  });
+}
+
+TEST(Plans, GradientsOfSelectionsFit) {
+  check_plans(topk_backward_variant, [](Random& random, DType dtype, const Device& device) {
+    const int cols = width(random, 1 << 20);
+    const topk::ScatterPlan plan =
+        topk::plan(topk::Scatter{dtype, rows_for(random, cols), cols, up_to(random, cols), nullptr}, device);
+    return Choice{plan.status, plan.grid};
+  });
+}
+
+TEST(Plans, SortsFit) {
+  Random random(17);
+  for (const auto& [name, device] : kKnownDevices) {
+    for (int round = 0; round < 500; ++round) {
+      const topk::SortPlan plan =
+          topk::plan_sort(up_to(random, 1 << 30), up_to(random, kTopkMostCols), up_to(random, 1 << 20), device);
+      ASSERT_TRUE(check_grid(plan.parts, device).ok() && check_grid(plan.columns, device).ok()) << name << ' ' << round;
+    }
+  }
+}
+
+TEST(Plans, RouterFits) {
+  check_plans(router_forward_variant, [](Random& random, DType dtype, const Device& device) {
+    const int cols = width(random, kRouterMostCols);
+    RouterForward args{
+        .gate = {.dtype = dtype, .rows = rows_for(random, cols), .cols = cols, .x = pointer(random), .x_stride = cols},
+        .groups = random.between(0, 1) == 0 ? 1 : up_to(random, cols)};
+    while (cols % args.groups != 0) --args.groups;
+    args.groups_kept = up_to(random, args.groups);
+    args.gate.k = up_to(random, std::min(kRouterMostK, cols / args.groups * args.groups_kept));
+    if (random.between(0, 1) == 0) args.bias = reinterpret_cast<float*>(memory);
+    const router::Plan plan = router::plan(args, device);
+    return Choice{plan.status, plan.grid};
+  });
+}
+
+TEST(Plans, SseFitsAndCoversItsRows) {
+  check_plans(sse_forward_variant, [](Random& random, DType dtype, const Device& device) {
+    const SseShape shape = sse_shape(random, dtype);
+    const sse::Plan plan = sse::plan(SseForward{.shape = shape, .q = pointer(random)}, device);
+    EXPECT_GE(int64_t{plan.split.pieces} * plan.split.piece_width,
+              std::max(sse::key_width(shape), sse::value_width(shape)));
+    EXPECT_LE(plan.split.piece_width, plan.most_loads * kWarp * (plan.vectors ? 16 / size_of(dtype) : 1));
+    return Choice{plan.status, plan.grid};
+  });
+  check_plans(sse_backward_variant, [](Random& random, DType dtype, const Device& device) {
+    const sse::Plan plan = sse::plan(SseBackward{.shape = sse_shape(random, dtype), .q = pointer(random)}, device);
+    return Choice{plan.status, plan.grid};
+  });
+}
+
+TEST(Plans, SseLeavesNoWarpAShortPiece) {
+  const SseShape shape{DType::bf16, false, 8192, 12, 96, 96, 4};
+  EXPECT_EQ(sse::plan(SseForward{.shape = shape}, h100()).split.pieces, 1U);
+  EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).grid.threads, 160);
+}
+
+}  // namespace
+}  // namespace warpgauge
