@@ -16,18 +16,16 @@ namespace {
 
 void print_failure(const Result& result, const std::string& replay) {
   say("FAIL {}\n  {}\n", printable(result.title()), printable(result.detail));
-  if (replay.empty()) return;
-  const size_t colon = result.impl.find(':');
-  say("  replay: {} --impl {}{}\n", replay, shell_quoted(result.impl.substr(0, colon)),
-      colon == std::string::npos ? "" : " --variant " + result.impl.substr(colon + 1));
+  if (!replay.empty()) say("  replay: {}\n", replay);
 }
 
 void print_findings(const Run& run) {
   std::map<std::string, std::map<std::string, int>> skips;
-  for (const auto& [job, result, obstacle] : run.steps) {
+  for (const Finished& step : run.steps) {
+    const Result& result = step.result;
     if (result.outcome == Outcome::skipped) ++skips[result.detail][result.impl];
     if (result.outcome == Outcome::refused) warn("error: {}: {}\n", printable(result.label), printable(result.detail));
-    if (result.outcome == Outcome::fail) print_failure(result, run.jobs[job].replay);
+    if (result.outcome == Outcome::fail) print_failure(result, run.replay(step));
   }
   for (const std::string& note : run.notes) say("note: {}\n", printable(note));
   for (const auto& [reason, counts] : skips) {

@@ -66,8 +66,7 @@ std::vector<Point> overridden(std::vector<Point> points, const Operator& op, con
     for (Point point : points) {
       for (const auto& value : values) {
         apply(point, value);
-        const auto same = [&](const Point& other) { return other.axes == point.axes && other.dtype == point.dtype; };
-        if (std::ranges::none_of(crossed, same)) crossed.push_back(point);
+        if (std::ranges::count(crossed, point) == 0) crossed.push_back(point);
       }
     }
     points = std::move(crossed);
@@ -95,6 +94,17 @@ bool sets_a_size(const Operator& op, const Selection& selection) {
   });
 }
 
+std::vector<Point> swept_points(const Operator& op, const RunRequest& request) {
+  Random random(request.selection.seed);
+  if (!request.options.trial.timed) return op.sweep(random);
+  std::vector<Point> points;
+  for (int drawn = 0; drawn < request.selection.count; ++drawn) {
+    const Point point = op.realistic(random);
+    if (std::ranges::count(points, point) == 0) points.push_back(point);
+  }
+  return points;
+}
+
 std::string replay_command(const RunRequest& request, const Operator& op, const Point& point) {
   std::string command = fmt::format("{} {} {} --dtype {} --seed {}", request.program,
                                     request.options.trial.timed ? "bench" : "validate --op", op.name,
@@ -106,6 +116,7 @@ std::string replay_command(const RunRequest& request, const Operator& op, const 
   }
   if (request.options.tolerance) command += fmt::format(" --tolerance {}", *request.options.tolerance);
   if (request.options.allow != Allowances{}) command += " --allow " + request.options.allow.names();
+  if (!request.options.as_device.empty()) command += " --as-device " + request.options.as_device;
   for (const std::string& plugin : request.plugins) command += " --plugin " + shell_quoted(plugin);
   return command;
 }
@@ -170,8 +181,7 @@ std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& re
         warn("note: {} is left out, as it lacks an axis that was given\n", op->name);
       continue;
     }
-    Random random(selection.seed);
-    std::vector<Point> points = selection.sweep ? op->sweep(random) : op->standard_cases;
+    std::vector<Point> points = selection.sweep ? swept_points(*op, request) : op->standard_cases;
     points = selection.sweep || !sets_a_size(*op, selection) ? overridden(points, *op, selection)
                                                              : requested_points(*op, selection);
     for (const Point& point : points) {

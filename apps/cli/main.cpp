@@ -76,6 +76,10 @@ void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& req
           },
           "Run every Nth case, from the Ith on")
       ->type_name("I/N");
+  verb.add_option("--as-device", options.as_device,
+                  "Choose kernels as for this architecture, such as sm_86, and run them here")
+      ->type_name("NAME")
+      ->each(operators::plan_as);
   verb.add_flag("--require-gpu", request.require_gpu, "Exit with 3 if there is no usable GPU");
   verb.add_option("--dump", options.trial.dump_folder, "Save each failing case in this folder as a fixture")
       ->type_name("DIR");
@@ -135,13 +139,19 @@ int run_command(int argc, char** argv) {
   CLI::App& bench_verb = *app.add_subcommand("bench", "Check and time implementations");
   bench_verb.footer(
       "Examples:\n  warpgauge bench softmax --csv report.csv\n  warpgauge bench softmax_fwd --rows 8192 --cols "
-      "1024,32768 --dtype bf16,fp32");
+      "1024,32768 --dtype bf16,fp32\n  warpgauge bench --sweep softmax --seed 2");
   bench_verb
       .add_option("op", selection.ops, "Operators or families (default: all). Without sizes, their standard cases run")
       ->delimiter(',');
   bench_verb.add_option("--fixture", selection.paths, "Time the case in this file or folder")
       ->allow_extra_args(false)
       ->type_name("PATH");
+  CLI::Option* sweep =
+      bench_verb.add_flag("--sweep", selection.sweep, "Time random shapes of realistic size, and list the slowest");
+  bench_verb.add_option("--count", selection.count, "Shapes of each operator in the sweep")
+      ->check(CLI::Range(1, 10000))
+      ->capture_default_str()
+      ->needs(sweep);
   add_run_options(bench_verb, operators, request);
 
   CLI::App& gen_verb = *app.add_subcommand("gen", "Write a fixture with random inputs and the reference's outputs");

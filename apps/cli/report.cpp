@@ -25,8 +25,9 @@ int report(const ReportRequest& request) {
   if (ops.empty()) refuse("there are no rows{} to report", request.op.empty() ? "" : " of " + request.op);
 
   const bool chart_only = extension_of(request.output) == ".svg";
-  const std::string text = chart_only ? throughput_chart(*ops.begin(), entries_of(recordings))
-                                      : format_page(recordings, request.threshold_pct);
+  std::string text = chart_only ? throughput_chart(*ops.begin(), entries_of(recordings))
+                                : format_page(recordings, request.threshold_pct);
+  if (text.empty()) text = sweep_chart(*ops.begin(), entries_of(recordings));
   if (chart_only && (ops.size() != 1 || text.empty()))
     refuse("an SVG holds the chart of one operator with timed rows; name it with --op");
   write_atomically(request.output, text);

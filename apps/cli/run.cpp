@@ -91,6 +91,14 @@ Results Run::results_that_ran() const {
   return ran;
 }
 
+std::string Run::replay(const Finished& step) const {
+  if (jobs[step.job].replay.empty()) return "";
+  const std::string& impl = step.result.impl;
+  const size_t colon = impl.find(':');
+  return fmt::format("{} --impl {}{}", jobs[step.job].replay, shell_quoted(impl.substr(0, colon)),
+                     colon == std::string::npos ? "" : " --variant " + impl.substr(colon + 1));
+}
+
 Run run(const Operators& operators, const RunRequest& request) {
   const Selection& selection = request.selection;
   std::vector<Job> jobs =

@@ -16,6 +16,8 @@ struct Run : RunLog {
   Results results() const;
   // Without those that the conclusion only counts.
   Results results_that_ran() const;
+  // The command that repeats a step, or nothing for a file.
+  std::string replay(const Finished& step) const;
 };
 
 Run run(const Operators& operators, const RunRequest& request);

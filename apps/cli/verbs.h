@@ -16,6 +16,7 @@ struct Selection {
   std::vector<std::string> dtypes;
   std::map<std::string, std::vector<std::string>> axes;
   bool sweep = false;
+  int count = 20;  // Shapes of each operator in a timed sweep.
   uint64_t seed = 1;
 };
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "harness/base/text.h"
+#include "harness/report/ranking.h"
 
 namespace warpgauge::harness {
 namespace {
@@ -36,7 +37,8 @@ std::vector<Group> group_by_case(const Entries& entries) {
   std::vector<Group> groups;
   for (const Entry& entry : entries) {
     const Result& result = entry.result;
-    if (result.outcome != Outcome::pass || !result.time_us || throughput(entry) <= 0) continue;
+    if (result.outcome != Outcome::pass || !result.time_us || throughput(entry) <= 0 || result.flags.has(Flag::swept))
+      continue;
     const std::string label = result.label + " " + result.dtype;
     const auto found = std::ranges::find(groups, label, &Group::label);
     if (found != groups.end())
@@ -122,7 +124,76 @@ std::string bars(const Group& group, double pixels_per_unit, double& y) {
   return svg;
 }
 
+std::string picture(const std::string& title, double height, const std::string& body) {
+  return fmt::format(
+      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {:.0f}" role="img" font-family="sans-serif" font-size="11">
+<title>{}</title>
+<rect width="100%" height="100%" fill="white"/>
+{}</svg>
+)",
+      kWidth, height, markup_escaped(title), body);
+}
+
+// The plot of a sweep, with speeds from 0 to `top_speed`.
+struct Plot {
+  static constexpr double kMargin = 60;
+  static constexpr double kHeight = 260;
+  double top;
+  double top_speed;
+
+  double y(double speed) const { return top + kHeight * (1 - speed / top_speed); }
+
+  std::string level(double speed, const std::string& style) const {
+    return fmt::format("<path d=\"M{} {:.1f}H{}\" {}/>\n", kMargin, y(speed), kWidth - kMargin, style);
+  }
+
+  std::string dots(const Ranking& ranking, const std::string& colour) const {
+    std::string svg = level(ranking.median(), fmt::format(R"(stroke="{}" stroke-dasharray="4 3")", colour));
+    const double step = (kWidth - 2 * kMargin) / static_cast<double>(ranking.slowest_first.size());
+    double x = kMargin - step / 2;
+    for (const Result* result : ranking.slowest_first) {
+      const double speed = Ranking::speed(*result);
+      svg +=
+          fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"4\" fill=\"{}\"><title>{}: {:.3g}{}</title></circle>\n",
+                      x += step, y(speed), colour, markup_escaped(result->title()), speed, ranking.unit());
+    }
+    return svg;
+  }
+};
+
 }  // namespace
+
+std::string sweep_chart(const std::string& title, const Entries& entries) {
+  Results results;
+  std::map<std::string, std::string> colours;
+  for (const Entry& entry : entries) {
+    results.push_back(entry.result);
+    results.back().impl = entry.series;
+    colours[entry.series] = entry.colour;
+  }
+  const std::vector<Ranking> rankings = rankings_of(results);
+  if (rankings.empty()) return "";
+  Plot plot{.top = 44 + 16 * static_cast<double>(rankings.size()), .top_speed = 1e-9};
+  for (const Ranking& ranking : rankings) {
+    const Result& fastest = *ranking.slowest_first.back();
+    plot.top_speed = std::max({plot.top_speed, Ranking::speed(fastest), fastest.pct_of_ceiling ? 100.0 : 0.0});
+  }
+  std::string body = text(12, 22, title + ": random shapes, slowest first", R"(font-size="15" font-weight="bold")");
+  for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
+    const double speed = share * plot.top_speed;
+    body += plot.level(speed, R"(stroke="#ddd")") +
+            text(Plot::kMargin - 6, plot.y(speed) + 4, fmt::format("{:.3g}", speed), R"(text-anchor="end")");
+  }
+  double y = 18;
+  for (const Ranking& ranking : rankings) {
+    const Result& slowest = *ranking.slowest_first.front();
+    body += bar(12, y += 16, 12, colours[slowest.impl]) + plot.dots(ranking, colours[slowest.impl]);
+    body += text(28, y + 9,
+                 fmt::format("{}: median {:.3g}{}, worst {:.3g} at {} {}", slowest.impl, ranking.median(),
+                             ranking.unit(), ranking.worst(), slowest.label, slowest.dtype));
+  }
+  return picture(title, plot.y(0) + 16, body);
+}
 
 std::string throughput_chart(const std::string& title, const Entries& entries) {
   const std::vector<Group> groups = group_by_case(entries);
@@ -152,13 +223,7 @@ std::string throughput_chart(const std::string& title, const Entries& entries) {
                  R"(text-anchor="end" fill="#b00020")");
   }
   body += vertical(kLeft, top - 6, y, R"(stroke="#444")") + all_bars;
-  return fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {:.0f}" role="img" font-family="sans-serif" font-size="11">
-<title>{}</title>
-<rect width="100%" height="100%" fill="white"/>
-{}</svg>
-)",
-      kWidth, y + 8, markup_escaped(title), body);
+  return picture(title, y + 8, body);
 }
 
 }  // namespace warpgauge::harness

@@ -48,8 +48,8 @@ constexpr Column kColumns[] = {
 
 // In the order of the enums.
 constexpr std::array<std::string_view, 4> kOutcomes{"pass", "fail", "skipped", "error"};
-constexpr std::array<std::string_view, 7> kFlags{"above_ceiling", "fits_in_l2", "throttled",      "partial",
-                                                 "sampled",       "biased",     "ill_conditioned"};
+constexpr std::array<std::string_view, 8> kFlags{"above_ceiling", "fits_in_l2", "throttled",       "partial",
+                                                 "sampled",       "biased",     "ill_conditioned", "swept"};
 
 std::string text_of(const Result& result, std::string Result::*member) { return result.*member; }
 std::string text_of(const Result& result, Outcome Result::*member) { return name_of(result.*member); }

@@ -233,7 +233,8 @@ class Page {
       };
       html += fmt::format("<details class=op><summary><b>{}</b> {}</summary>\n",
                           markup_escaped(op.empty() ? "unreadable input" : op), operator_summary(op, entries)) +
-              throughput_chart(op, entries) + titled("<h3>Times</h3>", format_html(times_table(entries))) +
+              throughput_chart(op, entries) + sweep_chart(op, entries) +
+              titled("<h3>Times</h3>", format_html(times_table(entries))) +
               titled("<h3>Checks</h3>", format_html(checks_table(entries))) +
               folded("Failures", listed([](const Result& result) { return result.failed(); })) +
               folded("Skipped", listed([](const Result& result) { return result.outcome == Outcome::skipped; })) +

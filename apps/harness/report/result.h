@@ -13,7 +13,7 @@ namespace warpgauge::harness {
 // Reports record `refused`, which is for input that cannot be run, as a failure.
 enum class Outcome { pass, fail, skipped, refused };
 
-enum class Flag { above_ceiling, fits_in_l2, throttled, partial, sampled, biased, ill_conditioned };
+enum class Flag { above_ceiling, fits_in_l2, throttled, partial, sampled, biased, ill_conditioned, swept };
 
 struct Flags {
   std::set<Flag> known;

@@ -54,6 +54,7 @@ std::vector<Step> steps_for(const Case& problem, const RunOptions& options) {
   std::vector<Step> steps;
   for (const Implementation& implementation : problem.op->implementations) {
     if (!options.implementations.empty() && !has(options.implementations, implementation.name)) continue;
+    if (options.implementations.empty() && options.without_baselines && implementation.is_baseline) continue;
     // Beside a GPU, the reference is only worth a row when it has stored outputs to check.
     const bool idle_reference = implementation.name == kReference && (options.trial.timed || problem.stored.empty());
     if (options.implementations.empty() && idle_reference && gpu().backend != nullptr) continue;
@@ -88,6 +89,7 @@ bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const Ru
     if (!implementation.on_gpu) require_memory(kHostCopies * problem.footprint_bytes(), "this case");
     Backend& backend = implementation.on_gpu ? *gpu().backend : host_backend();
     result.device = backend.name();
+    if (implementation.on_gpu && !options.as_device.empty()) result.device += " planning as " + options.as_device;
     TrialOptions trial = options.trial;
     trial.sampled = trial.sampled || has(options.sampled_implementations, implementation.name);
     Trial{backend, problem, implementation, step.variant, trial, judge, progress}.run(result);

@@ -14,6 +14,8 @@ struct Job {
 struct RunOptions {
   TrialOptions trial;
   std::vector<std::string> implementations;  // Empty for all.
+  bool without_baselines = false;            // Unless they are named.
+  std::string as_device;  // The architecture that the built-in kernels plan for, if not the GPU's own.
   std::vector<std::string> variants;
   std::optional<double> tolerance;
   std::vector<std::string> sampled_implementations;
