@@ -3,12 +3,16 @@ include(GoogleTest)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS *_test.cpp)
 if(NOT WARPGAUGE_HAS_CUDA)
-  list(FILTER unit_tests EXCLUDE REGEX "/(library|rwkv7_plan)_test\\.cpp$")
+  list(FILTER unit_tests EXCLUDE REGEX "/(library|plan|rwkv7_plan)_test\\.cpp$")
 endif()
 add_executable(unit_tests ${unit_tests})
 target_compile_options(unit_tests PRIVATE -O1)
 target_link_libraries(unit_tests PRIVATE warpgauge_operators GTest::gtest_main)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+if(WARPGAUGE_HAS_CUDA)
+  add_subdirectory(emulator)
+endif()
 
 function(add_plugin name source)
   add_library(${name} MODULE ${source})

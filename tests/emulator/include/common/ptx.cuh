@@ -1,0 +1,37 @@
+// Takes the place of the library's header of this name.
+#pragma once
+
+#include <cfloat>
+
+namespace warpgauge {
+
+inline float flushed(float x) { return std::abs(x) < FLT_MIN ? 0 * x : x; }
+inline float fast_exp2(float x) { return flushed(std::exp2(x)); }
+inline float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
+
+inline float max_or_nan(float one, float other) {
+  return std::isunordered(one, other) ? __uint_as_float(0x7fffffff) : std::max(one, other);
+}
+
+inline uint32_t signs_of_halves(uint32_t word) { return (word >> 15 & 0x10001U) * 0xffffU; }
+inline void prefetch_bulk(const void* /*address*/, unsigned /*bytes*/) {}
+inline void await_previous_kernel() {}
+
+template <class T>
+T* dynamic_shared() {
+  return reinterpret_cast<T*>(emulator::dynamic_shared());
+}
+
+namespace cluster {
+
+inline void arrive() {}
+inline void wait() { emulator::sync_cluster(); }
+inline void sync() { emulator::sync_cluster(); }
+
+template <class T>
+T* in_block(T* shared, int rank) {
+  return static_cast<T*>(emulator::in_block(shared, rank));
+}
+
+}  // namespace cluster
+}  // namespace warpgauge

@@ -1,0 +1,142 @@
+// CUDA's keywords and intrinsics in host C++. Comes before every kernel source that the emulator compiles.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "../machine.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
+#undef __shared__
+#undef __launch_bounds__
+#undef __grid_constant__
+#define __shared__ thread_local
+#define __launch_bounds__(...)
+#define __grid_constant__
+#define cudaLaunchKernelEx emulator::launch_kernel
+#define cudaFuncSetAttribute(...) cudaSuccess
+
+namespace emulator {
+
+template <class... Parameters, class... Arguments>
+cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+  Launch launch{config->gridDim.x, config->blockDim.x, 1, config->dynamicSmemBytes};
+  if (config->numAttrs > 0 && config->attrs[0].id == cudaLaunchAttributeClusterDimension)
+    launch.cluster = config->attrs[0].val.clusterDim.x;
+  if (launch.threads == 0 || launch.blocks % launch.cluster != 0) return cudaErrorInvalidConfiguration;
+  run(launch, [&] { kernel(arguments...); });
+  return cudaSuccess;
+}
+
+template <class T>
+T shuffle(T value, unsigned from) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  std::memcpy(static_cast<void*>(&value), &exchange(Collective::shuffle, bits)[from % 32], sizeof value);
+  return value;
+}
+
+template <class T, class Combine>
+T reduce(T value, Combine combine) {
+  const auto& all = exchange(Collective::reduce, value);
+  return std::accumulate(all.begin() + 1, all.end(), static_cast<T>(all[0]),
+                         [&](T total, uint64_t next) { return combine(total, static_cast<T>(next)); });
+}
+
+}  // namespace emulator
+
+template <class One, class Other>
+auto min(One one, Other other) {
+  return std::min<std::common_type_t<One, Other>>(one, other);
+}
+template <class One, class Other>
+auto max(One one, Other other) {
+  return std::max<std::common_type_t<One, Other>>(one, other);
+}
+using std::abs;
+using std::isfinite;
+
+inline void __syncthreads() { emulator::sync_block(); }
+inline int __syncthreads_or(int vote) { return emulator::sync_block(vote != 0) ? 1 : 0; }
+inline void __syncwarp() { emulator::exchange(emulator::Collective::barrier, 0); }
+
+template <class T>
+T __shfl_sync(unsigned /*lanes*/, T value, int from) {
+  return emulator::shuffle(value, from);
+}
+template <class T>
+T __shfl_xor_sync(unsigned /*lanes*/, T value, int step) {
+  return emulator::shuffle(value, threadIdx.x ^ step);
+}
+template <class T>
+T __shfl_up_sync(unsigned /*lanes*/, T value, unsigned step) {
+  return emulator::shuffle(value, threadIdx.x - (threadIdx.x % 32 >= step ? step : 0));
+}
+
+inline unsigned __ballot_sync(unsigned /*lanes*/, bool vote) {
+  const auto& all = emulator::exchange(emulator::Collective::vote, vote ? 1U << threadIdx.x % 32 : 0);
+  return std::accumulate(all.begin(), all.end(), uint64_t{0});
+}
+inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }
+
+template <class T>
+T __reduce_add_sync(unsigned /*lanes*/, T value) {
+  return emulator::reduce(value, std::plus{});
+}
+template <class T>
+T __reduce_max_sync(unsigned /*lanes*/, T value) {
+  return emulator::reduce(value, max<T, T>);
+}
+
+// Only one thread runs at a time outside clusters, and no kernel aims an atomic at another block's memory.
+template <class T>
+T atomicAdd(T* at, T value) {
+  return std::exchange(*at, *at + value);
+}
+template <class T>
+T atomicOr(T* at, T value) {
+  return std::exchange(*at, *at | value);
+}
+template <class T>
+T atomicExch(T* at, T value) {
+  return std::exchange(*at, value);
+}
+template <class T>
+void __stcs(T* at, T value) {
+  *at = value;
+}
+
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
+inline unsigned __umulhi(unsigned one, unsigned other) { return uint64_t{one} * other >> 32; }
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t{high} << 32 | low) << std::min(shift, 32U) >> 32;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  unsigned result = 0;
+  for (int byte = 0; byte < 4; ++byte)
+    result |= ((uint64_t{high} << 32 | low) >> 8 * (choice >> 4 * byte & 7) & 0xff) << 8 * byte;
+  return result;
+}
+
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+// The GPU's arithmetic has only one NaN.
+inline float __fadd_rn(float one, float other) {
+  return std::isnan(one + other) ? __uint_as_float(0x7fffffff) : one + other;
+}
+inline float __frcp_rn(float value) { return 1 / value; }
+inline float __fdividef(float one, float other) { return one / other; }
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,37 @@
+// Runs a CUDA kernel's C++ on the CPU: a fiber for each thread, and a system thread for each block of a cluster.
+//
+// Lanes and warps take turns in an order that changes from block to block, so a missing barrier shows as a wrong or
+// unrepeatable result. It knows nothing of time, registers or the GPU's memory model.
+#pragma once
+
+#include <vector_types.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+inline thread_local uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+struct Launch {
+  unsigned blocks = 1;
+  unsigned threads = 1;
+  unsigned cluster = 1;
+  size_t shared_bytes = 0;
+};
+
+void run(const Launch& launch, const std::function<void()>& kernel);
+
+enum class Collective { barrier, shuffle, vote, reduce };
+// Waits for the warp's lanes, and returns what each gave. Aborts if they are at different kinds of collective.
+const std::array<uint64_t, 32>& exchange(Collective kind, uint64_t value);
+// Returns whether any thread gave true.
+bool sync_block(bool vote = false);
+void sync_cluster();
+
+char* dynamic_shared();
+void* in_block(const void* shared, int rank);
+
+}  // namespace emulator
