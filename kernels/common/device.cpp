@@ -28,7 +28,8 @@ Device current_device() {
   return {.multiprocessors = known->device.multiprocessors,
           .shared_bytes = std::min(known->device.shared_bytes, actual.shared_bytes),
           .largest_cluster = std::min(known->device.largest_cluster, actual.largest_cluster),
-          .hopper = known->device.hopper && actual.hopper};
+          .hopper = known->device.hopper && actual.hopper,
+          .tensor_cores = actual.tensor_cores};
 }
 
 }  // namespace warpgauge

@@ -8,6 +8,7 @@ struct Device {
   int shared_bytes = 48 << 10;  // The most that one block can have.
   int largest_cluster = 1;      // An upper bound. A launch asks about its own kernel.
   bool hopper = false;          // The code that runs was compiled for sm_90 or later.
+  bool tensor_cores = true;     // Only the emulator of the tests has none.
 };
 
 struct KnownDevice {

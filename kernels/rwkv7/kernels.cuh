@@ -8,10 +8,11 @@ namespace warpgauge::rwkv7 {
 
 // The recurrent kernels keep an fp32 state every 32 tokens.
 inline constexpr int kSegment = 32;
+inline constexpr int kSharedOnEveryGpu = (99 << 10) - kStaticShared;
 
 Status launch_decode(const Rwkv7Forward& args, Stream stream);
 Status launch_few_tokens(const Rwkv7Forward& args, Stream stream);
-Status launch_recurrent(const Rwkv7Forward& args, Stream stream);
+Status launch_recurrent(const Rwkv7Forward& args, const char* variant, Stream stream);
 Status launch_recurrent(const Rwkv7Backward& args, float* scratch, Stream stream);
 size_t recurrent_backward_scratch(const Rwkv7Inputs& in);
 

@@ -104,7 +104,7 @@ Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summar
 }
 
 bool can_chunk(const Rwkv7Inputs& in, Room room, const Device& device) {
-  return config_for(in).size > 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
+  return device.tensor_cores && config_for(in).size > 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
          crew_for(config_for(in), room, 1, device).slots > 0;
 }
 
@@ -137,6 +137,15 @@ bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
   return can_chunk(in, backward_room(config_for(in)), device);
 }
 
+// With few heads, narrow blocks spread the columns over more of the chip.
+Plan recurrent_plan(const Rwkv7Inputs& in, const Device& device) {
+  const bool few = in.sequences * in.heads * ceil_div(in.value_dim, 64) <= device.multiprocessors;
+  if (in.key_dim <= 64 && few) return {.variant = "k64_v32_helped"};
+  if (in.key_dim <= 64) return {.variant = in.value_dim <= 32 ? "k64_v32" : "k64_v64"};
+  if (in.key_dim <= 128) return {.variant = few ? "k128_v16" : "k128_v64"};
+  return {.variant = "k256_v32"};
+}
+
 Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   const bool narrow_state = args.pool.slots != nullptr && args.pool.dtype != DType::fp32;
@@ -149,7 +158,7 @@ Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Room room{config_for(in).slot_bytes()};
   if (!can_chunk(in, room, device) || !aligned_to(16, args.o) ||
       (args.checkpoints.data != nullptr && !trains_chunked(in, device)))
-    return {};
+    return recurrent_plan(in, device);
   return chunked_plan(in, args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : forward_split(in, device), room,
                       room, device);
 }

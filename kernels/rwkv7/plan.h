@@ -24,10 +24,11 @@ struct Crew {
 
 struct Plan {
   Kernel kernel = Kernel::recurrent;
-  // The rest is for the chunked kernel.
+  // These are for the chunked kernel.
   chunked::Config config;
   TimeSplit split;
   Crew crew, summary_crew;
+  const char* variant = nullptr;  // Of the recurrent forward kernel.
 };
 
 // The configuration that serves these sizes and types, or one of size 0.
@@ -38,6 +39,7 @@ TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device);
 // Whether checkpoints have the chunked kernels' format. Both passes must agree, so only the inputs decide.
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device);
 
+Plan recurrent_plan(const Rwkv7Inputs& in, const Device& device);
 Plan plan(const Rwkv7Forward& args, const Device& device);
 Plan plan(const Rwkv7Backward& args, const Device& device);
 

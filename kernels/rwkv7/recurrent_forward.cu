@@ -249,6 +249,7 @@ __global__ void __launch_bounds__(L::kThreads*(L::kHasHelpers ? 2 : 1))
 
 template <class L>
 Status launch_layout(const char* name, const Rwkv7Forward& p, Stream stream) {
+  static_assert(sizeof(typename L::Shared) <= kSharedOnEveryGpu);
   const Rwkv7Inputs& in = p.in;
   if (in.key_dim > L::kKeys) return unsupported("K is too large for this variant");
   const bool aligned =
@@ -274,19 +275,10 @@ constexpr Tuning kTunings[] = {
     {"k256_v32", launch_layout<Layout<256, 16, 4, 128>>},
 };
 
-// With few heads, narrow blocks spread the columns over more of the chip.
-const char* preferred_tuning(const Rwkv7Inputs& in) {
-  const bool few = in.sequences * in.heads * ceil_div(in.value_dim, 64) <= current_device().multiprocessors;
-  if (in.key_dim <= 64 && few) return "k64_v32_helped";
-  if (in.key_dim <= 64) return in.value_dim <= 32 ? "k64_v32" : "k64_v64";
-  if (in.key_dim <= 128) return few ? "k128_v16" : "k128_v64";
-  return "k256_v32";
-}
-
 }  // namespace
 
-Status launch_recurrent(const Rwkv7Forward& args, Stream stream) {
-  const Tuning* tuning = find_variant(kTunings, args.variant != nullptr ? args.variant : preferred_tuning(args.in));
+Status launch_recurrent(const Rwkv7Forward& args, const char* variant, Stream stream) {
+  const Tuning* tuning = find_variant(kTunings, variant);
   return tuning == nullptr ? unknown_variant() : tuning->launch(tuning->name, args, stream);
 }
 

@@ -84,7 +84,7 @@ Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream strea
     case Kernel::chunked:
       return chunked::launch_forward(args, chosen, stream);
     default:
-      return launch_recurrent(args, stream);
+      return launch_recurrent(args, args.variant != nullptr ? args.variant : chosen.variant, stream);
   }
 }
 
@@ -119,7 +119,7 @@ Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
   const Device device = device_for(args.variant);
   if (is_small_shared(args.variant)) p.variant = nullptr;
   if (p.variant != nullptr && p.checkpoints.data == nullptr && in.algorithm != Rwkv7Algorithm::chunked)
-    return launch_recurrent(p, stream);
+    return launch_recurrent(p, p.variant, stream);
   if (!can_save_checkpoints(in)) p.checkpoints = {};
   const Plan chosen = plan(p, device);
   const bool chunked = chosen.kernel == Kernel::chunked;
@@ -157,7 +157,7 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   if (status.ok() && !saved) {
     Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints, .workspace = scratch};
     if (!chunked) rebuild.in.r = in.k;  // States do not depend on r, so this pass need not fetch it from memory.
-    status = launch_planned(rebuild, chunked ? plan(rebuild, device) : Plan{}, stream);
+    status = launch_planned(rebuild, chunked ? plan(rebuild, device) : recurrent_plan(in, device), stream);
   }
   if (!status.ok()) return status;
   return chunked ? chunked::launch_backward(p, chosen, scratch.data, stream)

@@ -1,7 +1,7 @@
-# The program with these kernels compiled for the CPU. The others come from the real libraries, and cannot run.
+# The program and the Python module with these kernels compiled for the CPU. The others come from the real libraries, and cannot run.
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 file(GLOB emulated CONFIGURE_DEPENDS ${kernels}/router/*.cu ${kernels}/softmax/*.cu ${kernels}/sse/*.cu ${kernels}/topk/*.cu
-     ${kernels}/rwkv7/recurrent_backward.cu ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
+     ${kernels}/rwkv7/*.cu ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
      ${kernels}/baselines/topk_naive.cu)
 list(FILTER emulated EXCLUDE REGEX "/all_gather\\.cu$")
 set_source_files_properties(${emulated} PROPERTIES LANGUAGE CXX)
@@ -12,13 +12,24 @@ target_link_libraries(emulated_kernels PRIVATE warpgauge::kernels)
 target_compile_options(emulated_kernels PRIVATE -include intrinsics.h -O1 -w -fno-strict-aliasing
                        -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error)
 
-add_executable(warpgauge-emulated machine.cpp runtime.cpp)
+add_library(emulator OBJECT machine.cpp runtime.cpp)
+target_include_directories(emulator PRIVATE ${kernels})
 # Fortified longjmp refuses to change stacks.
-target_compile_options(warpgauge-emulated PRIVATE -U_FORTIFY_SOURCE -fcf-protection=none)
-target_link_libraries(warpgauge-emulated PRIVATE emulated_kernels warpgauge_cli)
+target_compile_options(emulator PRIVATE -U_FORTIFY_SOURCE -fcf-protection=none)
+target_link_libraries(emulator PUBLIC warpgauge::kernels)
 foreach(call Malloc Free Memcpy MemsetAsync)
-  target_link_options(warpgauge-emulated PRIVATE LINKER:--wrap=cuda${call})
+  target_link_options(emulator INTERFACE LINKER:--wrap=cuda${call})
 endforeach()
 foreach(call DeviceSynchronize GetDeviceCount StreamCreateWithFlags StreamWaitEvent EventCreateWithFlags EventRecord)
-  target_link_options(warpgauge-emulated PRIVATE LINKER:--wrap=cuda${call},--defsym=__wrap_cuda${call}=emulator_succeeds)
+  target_link_options(emulator INTERFACE LINKER:--wrap=cuda${call},--defsym=__wrap_cuda${call}=emulator_succeeds)
 endforeach()
+set_target_properties(emulator emulated_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+
+add_executable(warpgauge-emulated backend.cpp)
+target_link_libraries(warpgauge-emulated PRIVATE emulator emulated_kernels warpgauge_cli)
+
+if(WARPGAUGE_PYTHON)
+  nanobind_add_module(emulated_native ${PROJECT_SOURCE_DIR}/apps/python/native.cpp)
+  set_target_properties(emulated_native PROPERTIES OUTPUT_NAME _native)
+  target_link_libraries(emulated_native PRIVATE emulator emulated_kernels)
+endif()

@@ -17,6 +17,12 @@ inline uint32_t signs_of_halves(uint32_t word) { return (word >> 15 & 0x10001U) 
 inline void prefetch_bulk(const void* /*address*/, unsigned /*bytes*/) {}
 inline void await_previous_kernel() {}
 
+template <int kThreads>
+void barrier_wait(int /*id*/) {
+  if (kThreads != blockDim.x) std::abort();  // Barriers among part of a block are not emulated.
+  emulator::sync_block();
+}
+
 template <class T>
 T* dynamic_shared() {
   return reinterpret_cast<T*>(emulator::dynamic_shared());
