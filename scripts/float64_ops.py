@@ -1,9 +1,15 @@
 """The operators in plain PyTorch. They compute in the type of their inputs, which is float64 for goldens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+SCORES: dict[str, Callable[[Tensor], Tensor]] = {
+    "softmax": lambda x: x.softmax(-1),
+    "sigmoid": torch.sigmoid,
+    "sqrt_softplus": lambda x: torch.nn.functional.softplus(x, threshold=50).sqrt(),
+}
 
 
 def softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
@@ -19,6 +25,43 @@ def top_columns(x: Tensor, k: int) -> Tensor:
 def topk(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
     columns = top_columns(x, k)
     return x.gather(-1, columns).softmax(-1), columns
+
+
+def router_weights(x: Tensor, ids: Tensor, score: str, renormalize: bool = True, scale: float = 1) -> Tensor:
+    chosen = SCORES[score](x).gather(-1, ids.long())
+    return scale * (chosen / (chosen.sum(-1, keepdim=True) + 1e-20) if renormalize else chosen)
+
+
+def route(
+    x: Tensor,
+    k: int,
+    score: str = "softmax",
+    bias: Tensor | None = None,
+    groups: int = 1,
+    groups_kept: int = 1,
+    renormalize: bool = True,
+    scale: float = 1,
+) -> tuple[Tensor, Tensor]:
+    keys = (SCORES[score](x) + (0 if bias is None else bias)).unflatten(-1, (groups, -1))
+    group_keys = keys.topk(1 if bias is None else 2).values.sum(-1)
+    stays = torch.zeros_like(group_keys, dtype=torch.bool).scatter(-1, top_columns(group_keys, groups_kept), True)
+    ids = keys.where(stays[..., None], -torch.inf).flatten(-2).argsort(dim=-1, descending=True, stable=True)[..., :k]
+    return router_weights(x, ids, score, renormalize, scale), ids
+
+
+def router_blocks(ids: Tensor, n_cols: int, block: int) -> dict[str, Tensor]:
+    count, blocks = ids.numel(), -(-(ids.numel() + n_cols * (block - 1)) // block)
+    positions: list[int] = []
+    experts: list[int] = []
+    for expert in range(n_cols):
+        own = (ids.flatten() == expert).nonzero().flatten().tolist()
+        positions += own + [count] * (-len(own) % block)
+        experts += [expert] * -(-len(own) // block)
+    return {
+        "sorted_ids": torch.tensor(positions + [count] * (blocks * block - len(positions))).int(),
+        "block_experts": torch.tensor(experts + [-1] * (blocks - len(experts))).int(),
+        "n_padded": torch.tensor([len(positions)]).int(),
+    }
 
 
 def sse_expand(

@@ -1,11 +1,13 @@
-// The kernel library for Python. Tensors cross as addresses, so one build serves every PyTorch version.
+// The kernel library for Python. Only the addresses of tensors are taken, so one build serves every PyTorch version.
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
+#include "warpgauge/router.h"
 #include "warpgauge/rwkv7.h"
 #include "warpgauge/softmax.h"
 #include "warpgauge/sse.h"
@@ -21,6 +23,16 @@ Pointer address(uintptr_t value) {
   return reinterpret_cast<Pointer>(value);  // NOLINT(performance-no-int-to-ptr)
 }
 
+// Making a string for each lookup would take longer than all the rest. `name` is a literal.
+PyObject* interned(const char* name) {
+  static std::unordered_map<const char*, PyObject*> strings;
+  PyObject*& string = strings[name];
+  if (string == nullptr) string = PyUnicode_InternFromString(name);
+  return string;
+}
+
+uintptr_t data_of(nb::handle tensor) { return nb::cast<uintptr_t>(tensor.attr(nb::handle(interned("data_ptr")))()); }
+
 // Reads a keyword argument as whatever type the field that it initialises has.
 struct Field {
   nb::handle value;
@@ -28,7 +40,7 @@ struct Field {
   template <class T>
   operator T() const {
     if constexpr (std::is_pointer_v<T>) {
-      return value.is_none() ? nullptr : address<T>(nb::cast<uintptr_t>(value));
+      return value.is_none() ? nullptr : address<T>(data_of(value));
     } else if constexpr (std::is_enum_v<T>) {
       return static_cast<T>(nb::cast<int>(value));
     } else {
@@ -40,10 +52,10 @@ struct Field {
 // Every keyword must be given, if only as None, and none may be left over.
 class Fields {
  public:
-  explicit Fields(const nb::kwargs& given) : given_(given) {}
+  explicit Fields(const nb::dict& given) : given_(given) { read_.reserve(given.size()); }
 
   Field operator[](const char* name) {
-    PyObject* value = PyDict_GetItemString(given_.ptr(), name);
+    PyObject* value = PyDict_GetItem(given_.ptr(), interned(name));
     if (value == nullptr) throw nb::type_error((std::string("missing keyword ") + name).c_str());
     read_.emplace_back(name);
     return {value};
@@ -59,7 +71,7 @@ class Fields {
   }
 
  private:
-  const nb::kwargs& given_;
+  const nb::dict& given_;
   std::vector<std::string_view> read_;
 };
 
@@ -83,23 +95,42 @@ TopkForward read_topk_forward(Fields& f) {
           f["k"],
           f["apply_softmax"],
           f["x"],
-          {f["y_vals"], f["y_indx"], f["bitmatrix"]},
+          {f["y_vals"], f["y_indx"], f["bitmatrix"], f["y_indx32"]},
           f["x_stride"],
           f["given_indices"],
-          f.valid_rows()};
+          f.valid_rows(),
+          nullptr,
+          f["given_indices32"],
+          f["lengths"]};
 }
 
 TopkBackward read_topk_backward(Fields& f) {
-  return {f["dtype"],  f["rows"],    f["cols"], f["k"],        f["apply_softmax"], f["x"],
-          f["y_indx"], f["dy_vals"], f["dx"],   f["x_stride"], f.valid_rows()};
+  return {f["dtype"], f["rows"],     f["cols"],      f["k"],  f["apply_softmax"], f["x"], f["y_indx"], f["dy_vals"],
+          f["dx"],    f["x_stride"], f.valid_rows(), nullptr, f["y_indx32"]};
 }
 
 TopkRouting read_topk_routing(Fields& f) {
-  return {f["count"], f["cols"], f["y_indx"], f["col_sum"], f["col_sorted_indx"], f["row_sorted_indx"]};
+  return {f["count"], f["cols"], f["y_indx"], f["col_sum"], f["col_sorted_indx"], f["row_sorted_indx"], f["y_indx32"]};
+}
+
+RouterGate read_gate(Fields& f) {
+  return {f["dtype"],       f["rows"],  f["cols"], f["k"],        f["score"],
+          f["renormalize"], f["scale"], f["x"],    f["x_stride"], f.valid_rows()};
+}
+
+RouterForward read_router_forward(Fields& f) {
+  return {read_gate(f), f["bias"], f["groups"], f["groups_kept"], f["weights"], f["ids"]};
+}
+
+RouterBackward read_router_backward(Fields& f) { return {read_gate(f), f["ids"], f["dweights"], f["dx"]}; }
+
+RouterBlocks read_router_blocks(Fields& f) {
+  return {f["count"], f["cols"], f["block"], f["ids"], f["sorted_ids"], f["block_experts"], f["n_padded"]};
 }
 
 SseShape read_sse_shape(Fields& f) {
-  return {f["dtype"], f["fp32_router"], f["tokens"], f["heads"], f["key_dim"], f["value_dim"], f["partitions"]};
+  return {f["dtype"],   f["fp32_router"], f["tokens"],     f["heads"],
+          f["key_dim"], f["value_dim"],   f["partitions"], f["g_like_v"]};
 }
 
 SseForward read_sse_forward(Fields& f) {
@@ -144,40 +175,43 @@ Rwkv7Backward read_rwkv7_backward(Fields& f) {
           {f["checkpoints"], f["checkpoint_bytes"]}};
 }
 
-template <class Arguments>
-Arguments read_all(Arguments (*read)(Fields&), const nb::kwargs& given) {
-  Fields fields(given);
-  const Arguments arguments = read(fields);
-  fields.require_all_read();
-  return arguments;
-}
-
-// NAME(stream, **fields)
+// NAME(stream, fields)
 template <class Arguments>
 void define(nb::module_& module, const char* name, Arguments (*read)(Fields&),
             Status (*call)(const Arguments&, Stream)) {
-  module.def(name, [=](uintptr_t stream, const nb::kwargs& given) {
-    check(call(read_all(read, given), address<Stream>(stream)));
+  module.def(name, [=](uintptr_t stream, const nb::dict& given) {
+    Fields fields(given);
+    const Arguments arguments = read(fields);
+    fields.require_all_read();
+    check(call(arguments, address<Stream>(stream)));
   });
 }
 
-// NAME(workspace, workspace_bytes, stream, **fields) and NAME_workspace(**fields)
+// The same, with a field `workspace` that makes a tensor of so many bytes. It is called only if some are needed.
 template <class Arguments>
-void define(nb::module_& module, const std::string& name, Arguments (*read)(Fields&),
+void define(nb::module_& module, const char* name, Arguments (*read)(Fields&),
             Status (*call)(const Arguments&, Workspace, Stream), size_t (*workspace_bytes)(const Arguments&)) {
-  module.def(name.c_str(), [=](uintptr_t workspace, size_t bytes, uintptr_t stream, const nb::kwargs& given) {
-    check(call(read_all(read, given), {address<void*>(workspace), bytes}, address<Stream>(stream)));
+  module.def(name, [=](uintptr_t stream, const nb::dict& given) {
+    Fields fields(given);
+    const Arguments arguments = read(fields);
+    const nb::handle allocate = fields["workspace"].value;
+    fields.require_all_read();
+    const size_t bytes = workspace_bytes(arguments);
+    const nb::object scratch = bytes > 0 ? allocate(bytes) : nb::none();
+    check(call(arguments, {Field{scratch}, bytes}, address<Stream>(stream)));
   });
-  module.def((name + "_workspace").c_str(),
-             [=](const nb::kwargs& given) { return workspace_bytes(read_all(read, given)); });
 }
 
 void define_functions(nb::module_& module) {
+  module.attr("device_type") = "cuda";
   define(module, "softmax_forward", read_softmax_forward, softmax_forward);
   define(module, "softmax_backward", read_softmax_backward, softmax_backward);
   define(module, "topk_forward", read_topk_forward, topk_forward);
   define(module, "topk_backward", read_topk_backward, topk_backward);
   define(module, "topk_routing", read_topk_routing, topk_routing, topk_routing_workspace);
+  define(module, "router_forward", read_router_forward, router_forward);
+  define(module, "router_backward", read_router_backward, router_backward);
+  define(module, "router_blocks", read_router_blocks, router_blocks, router_blocks_workspace);
   define(module, "sse_forward", read_sse_forward, sse_forward);
   define(module, "sse_backward", read_sse_backward, sse_backward);
   define<Rwkv7Forward>(

@@ -18,8 +18,8 @@ def native():
 def test_keywords_must_be_exactly_the_declared_ones(native):
     native.__spec__.loader.exec_module(native)
     with pytest.raises(ValueError, match="a tensor is null"):
-        native.softmax_forward(0, **SOFTMAX)
+        native.softmax_forward(0, SOFTMAX)
     with pytest.raises(TypeError, match="unknown keyword y_strid"):
-        native.softmax_forward(0, **SOFTMAX, y_strid=8)
+        native.softmax_forward(0, SOFTMAX | {"y_strid": 8})
     with pytest.raises(TypeError, match="missing keyword y"):
-        native.softmax_forward(0, **{name: value for name, value in SOFTMAX.items() if name != "y"})
+        native.softmax_forward(0, {name: value for name, value in SOFTMAX.items() if name != "y"})

@@ -3,13 +3,14 @@
 import h5py
 import pytest
 import torch
+from conftest import DEVICE
 from torch._subclasses import FakeTensorMode
 
 import warpgauge
 
 
 def tensor(*shape, dtype=torch.bfloat16):
-    return torch.empty(shape, dtype=dtype, device="cuda")
+    return torch.empty(shape, dtype=dtype, device=DEVICE)
 
 
 def heads(count):
@@ -19,7 +20,7 @@ def heads(count):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: warpgauge.softmax(torch.empty(3)), ValueError, "x must be on a CUDA device"),
+        (lambda: warpgauge.softmax(torch.empty(3, device="meta")), ValueError, "x must be on a CUDA device"),
         (lambda: warpgauge.softmax(tensor(3, dtype=torch.float64)), TypeError, "x must be"),
         (lambda: warpgauge.topk(tensor(3, 8), 9), ValueError, "k must be"),
         (lambda: warpgauge.topk(tensor(3, 8), 2, n_rows=4), ValueError, "n_rows must be"),
@@ -45,11 +46,6 @@ def test_results_have_upstreams_shapes():
         assert warpgauge.fused_recurrent_rwkv7(*heads(6))[1].shape == (2, 3, 8, 8)
         assert warpgauge.fused_mul_recurrent_rwkv7(*heads(6))[1] is None
         assert warpgauge.softmax_and_mask(*heads(4), tensor(2, 5, 4), 1, 1)[0].shape == (2, 5, 12, 8)
-
-
-def test_the_library_checks_its_arguments_too():
-    with pytest.raises(ValueError, match="a tensor is null"):
-        warpgauge._library.native.softmax_forward(0, dtype=0, rows=1, cols=1, x=None, y=None, x_stride=0)
 
 
 def test_save_fixture_keeps_bits_and_an_earlier_file(tmp_path):

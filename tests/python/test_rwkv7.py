@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from conftest import assert_close, needs_gpu, normal, outputs_and_gradients, rwkv7_inputs
+from conftest import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients, rwkv7_inputs
 
 import float64_ops
 import warpgauge
 
-pytestmark = needs_gpu
+pytestmark = needs_kernels
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -18,14 +18,15 @@ def test_a_pool_is_updated_in_place(dtype, tokens):
     want_o, want_state = warpgauge.fused_mul_recurrent_rwkv7(
         *inputs, initial_state=pool[[4, 0, 1]], output_final_state=True
     )
-    o = warpgauge.rwkv7_with_pool(*inputs, pool, torch.tensor([4, -1, 1], device="cuda"))
+    o = warpgauge.rwkv7_with_pool(*inputs, pool, torch.tensor([4, -1, 1], device=DEVICE))
     assert_close([o[[0, 2]], pool[[4, 1]]], [want_o[[0, 2]], want_state[[0, 2]].to(dtype)], 1e-3)
     assert not o[1].any() and torch.equal(pool[[0, 2, 3]], before[[0, 2, 3]])
 
 
+@needs_gpu
 def test_a_captured_graph_follows_the_slots_and_the_bounds():
     inputs, pool = rwkv7_inputs(1, 1500, gated=True), normal(3, 4, 64, 64, dtype=torch.float16)
-    slots, bounds = torch.tensor([0, 1], device="cuda").int(), torch.tensor([0, 10, 1500], device="cuda")
+    slots, bounds = torch.tensor([0, 1], device=DEVICE).int(), torch.tensor([0, 10, 1500], device=DEVICE)
     warpgauge.rwkv7_with_pool(*inputs, pool, slots, cu_seqlens=bounds)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         o = warpgauge.rwkv7_with_pool(*inputs, pool, slots, cu_seqlens=bounds)
@@ -36,6 +37,7 @@ def test_a_captured_graph_follows_the_slots_and_the_bounds():
     assert torch.equal(pool, twin) and o[0, 1399].any() and not o[0, 1400:].any()
 
 
+@needs_gpu
 def test_saved_checkpoints_cost_memory_and_change_no_gradient():
     inputs = [tensor.requires_grad_() for tensor in rwkv7_inputs(2, 200)]
     held, gradients = [], []
@@ -49,6 +51,7 @@ def test_saved_checkpoints_cost_memory_and_change_no_gradient():
     assert_close(*gradients, 0)
 
 
+@needs_gpu
 def test_the_recurrent_kernel_is_as_exact_as_fp32():
     def state_of(*x, **options):
         return warpgauge.fused_recurrent_rwkv7(*x[:6], initial_state=x[6], **options)[1:]

@@ -1,10 +1,22 @@
 """Fast CUDA kernels for softmax, top-k routing, SSE and RWKV-7, under the names that their upstream projects use."""
 
-from ._fixture import save_fixture
-from ._rwkv7 import chunk_rwkv7, fused_mul_recurrent_rwkv7, fused_recurrent_rwkv7, rwkv7_with_pool
-from ._softmax import softmax
-from ._sparse import Bitmatrix, BitmatrixMetadata, SparseMatrix, topk
-from ._sse import softmax_and_mask
+from importlib.util import find_spec
+
+from . import plugin as plugin
+
+# `plugin` must work without either.
+if find_spec("._native", __name__) is None:
+    _missing = "were not built: put nvcc on the path and install warpgauge again"
+elif find_spec("torch") is None:
+    _missing = "need PyTorch, which is not installed"
+else:
+    from ._fixture import save_fixture
+    from ._fla import patch_fla, unpatch_fla
+    from ._router import route, router_blocks
+    from ._rwkv7 import chunk_rwkv7, fused_mul_recurrent_rwkv7, fused_recurrent_rwkv7, rwkv7_with_pool
+    from ._softmax import softmax, softmax_bwd, softmax_fwd
+    from ._sparse import Bitmatrix, BitmatrixMetadata, SparseMatrix, topk
+    from ._sse import softmax_and_mask
 
 __all__ = [
     "Bitmatrix",
@@ -13,9 +25,21 @@ __all__ = [
     "chunk_rwkv7",
     "fused_mul_recurrent_rwkv7",
     "fused_recurrent_rwkv7",
+    "patch_fla",
+    "route",
+    "router_blocks",
     "rwkv7_with_pool",
     "save_fixture",
     "softmax",
     "softmax_and_mask",
+    "softmax_bwd",
+    "softmax_fwd",
     "topk",
+    "unpatch_fla",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        raise ImportError(f"warpgauge's kernels {_missing}")
+    raise AttributeError(f"module 'warpgauge' has no attribute {name!r}")

@@ -1,6 +1,10 @@
-"""Argument checks, and calls into the kernel library."""
+"""Argument checks, and calls into the kernel library.
 
-from collections.abc import Sequence
+A small call takes the host longer than the GPU, so this package passes sizes one by one, which PyTorch parses faster
+than a tuple, and reads each attribute of a tensor once.
+"""
+
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -9,8 +13,10 @@ from torch import Tensor
 
 native = import_module("._native", __package__)
 
+DEVICE_TYPE: str = native.device_type
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 INTEGERS = (torch.int16, torch.int32, torch.int64)
+TYPE_CODES = {dtype: code for code, dtype in enumerate(FLOATS)}
 
 
 def require(
@@ -23,45 +29,110 @@ def require(
     """Raises an error that names the argument. None in `shape` stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.device.type != "cuda" or (beside is not None and tensor.device != beside.device):
+    if tensor.device.type != DEVICE_TYPE if beside is None else tensor.device != beside.device:
         raise ValueError(
             f"{name} must be on {'a CUDA device' if beside is None else beside.device}, not {tensor.device}"
         )
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dict.fromkeys(dtypes)))}, not {tensor.dtype}")
-    if shape is None:
-        return
-    if tensor.dim() != len(shape) or any(
-        want is not None and got != want for got, want in zip(tensor.shape, shape, strict=True)
-    ):
+    if shape is not None and not _fits(tensor.shape, shape):
         wanted = ", ".join("*" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} must have shape ({wanted}), not {tuple(tensor.shape)}")
 
 
+def are_alike(first: Tensor, *others: Tensor) -> bool:
+    """The usual case, which is much quicker to see than `require` is to pass."""
+    dtype, shape, device = first.dtype, first.shape, first.device
+    for other in others:
+        if not isinstance(other, Tensor) or other.dtype != dtype or other.shape != shape or other.device != device:
+            return False
+    return True
+
+
+def _fits(sizes: torch.Size, shape: Sequence[int | None]) -> bool:
+    if len(sizes) != len(shape):
+        return False
+    for axis, want in enumerate(shape):  # noqa: SIM110 (a generator takes twice as long)
+        if want is not None and sizes[axis] != want:
+            return False
+    return True
+
+
+def require_rows(name: str, x: Tensor, dtypes: Sequence[torch.dtype] = FLOATS) -> None:
+    require(name, x, dtypes)
+    if x.dim() == 0:
+        raise ValueError(f"{name} must have at least one axis")
+
+
+def row_count(n_rows: int | Tensor | None, x: Tensor) -> tuple[int | None, Tensor | None]:
+    """Checks `n_rows` against a matrix, and returns it as known to the host or else to the device."""
+    if isinstance(n_rows, Tensor):
+        require("n_rows", n_rows, INTEGERS, (1,) * n_rows.dim(), beside=x)
+        return None, n_rows
+    if n_rows is not None and not 0 <= n_rows <= x.shape[0]:
+        raise ValueError(f"n_rows must be from 0 to the {x.shape[0]} rows, not {n_rows}")
+    return n_rows, None
+
+
+def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def as_matrix(x: Tensor) -> Tensor:
+    return x if x.dim() == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
+
+
+def with_leading_axes(matrix: Tensor, x: Tensor) -> Tensor:
+    return matrix if x.dim() == 2 else matrix.view(*x.shape[:-1], matrix.shape[1])
+
+
 def as_rows(x: Tensor) -> tuple[Tensor, int]:
-    """A matrix with contiguous rows, and its row stride. Copies only if no such view exists."""
-    rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    """A tensor with contiguous rows at equal distances, and that distance or 0. Copies only if no such view exists."""
+    if x.is_contiguous():
+        return x, 0
+    rows = as_matrix(x)
     if rows.stride(1) != 1 or rows.stride(0) < rows.shape[1]:
-        return rows.contiguous(), rows.shape[1]
+        return rows.contiguous(), 0
     return rows, rows.stride(0)
 
 
-def dense(**tensors: Tensor | None) -> dict[str, Tensor | None]:
-    return {name: None if tensor is None else tensor.contiguous() for name, tensor in tensors.items()}
+def dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """The kernels take addresses, so every tensor is given the type and layout that they assume."""
+    if tensor is None:
+        return None
+    if tensor.dtype != dtype:
+        if (tensor.dtype in INTEGERS) != (dtype in INTEGERS):
+            raise TypeError(f"expected a tensor of {dtype}, not of {tensor.dtype}")
+        if dtype in INTEGERS and tensor.dtype.itemsize > dtype.itemsize:
+            tensor = tensor.clamp(-1, torch.iinfo(dtype).max)  # An index out of range must not wrap into it.
+        tensor = tensor.to(dtype)
+    return tensor.contiguous()
 
 
 def empty_like(x: Tensor) -> Tensor:
-    return x.new_empty(x.shape)
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
-def call(function: str, like: Tensor, **fields: Any) -> None:
-    """Launches on the current stream of `like`'s device, with scratch memory if the function asks for some."""
-    raw = {name: value.data_ptr() if isinstance(value, Tensor) else value for name, value in fields.items()}
-    if like.dtype in FLOATS:
-        raw["dtype"] = FLOATS.index(like.dtype)
-    with torch.cuda.device(like.device):
-        scratch: tuple[int, ...] = ()
-        if query := getattr(native, function + "_workspace", None):
-            workspace = like.new_empty(query(**raw), dtype=torch.uint8)
-            scratch = (workspace.data_ptr(), workspace.numel())
-        getattr(native, function)(*scratch, torch.cuda.current_stream().cuda_stream, **raw)
+def type_code(x: Tensor) -> int:
+    code = TYPE_CODES.get(x.dtype)
+    if code is None:
+        raise TypeError(f"expected a tensor of bf16, fp16 or fp32, not of {x.dtype}")
+    return code
+
+
+def call(function: Callable[..., None], like: Tensor, **fields: Any) -> None:
+    launch(function, like, fields)
+
+
+def launch(function: Callable[..., None], like: Tensor, fields: dict[str, Any]) -> None:
+    """On the current stream of `like`'s device."""
+    device = like.get_device()
+    if device != torch._C._cuda_getDevice():
+        with torch.cuda.device(device):
+            return launch(function, like, fields)
+    function(torch._C._cuda_getCurrentRawStream(device), fields)
+
+
+def allocator(like: Tensor) -> Callable[[int], Tensor]:
+    """The `workspace` field of functions that may need scratch memory."""
+    return lambda size: like.new_empty(size, dtype=torch.uint8)

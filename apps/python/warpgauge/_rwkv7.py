@@ -2,13 +2,14 @@
 
 Inputs are (B, T, H, width), and states are fp32 (sequences, H, K, V). Each returns `o` and the final state or None.
 When a gradient is needed they save checkpoints, unless `save_checkpoints` is False.
-`recurrent` keeps all arithmetic in fp32.
+`recurrent` keeps all arithmetic in fp32. Inputs may have any mix of types.
 """
 
 import torch
 from torch import Tensor
 
-from ._library import FLOATS, INTEGERS, require
+from ._library import DEVICE_TYPE, FLOATS, INTEGERS, are_alike, as_type, require
+from ._operation import is_transformed, needs_gradient
 from ._rwkv7_ops import forward, forward_saving, input_names, state_shape, update_pool
 
 LARGEST_HEAD = 256
@@ -114,6 +115,7 @@ def chunk_rwkv7(
         head_first,
         save_checkpoints,
         recurrent,
+        o_like=r,
     )
 
 
@@ -137,34 +139,44 @@ def rwkv7_with_pool(
     With `dplr`, the fifth and sixth arguments are a and b.
     """
     inputs = [r, w, k, v, kk, a]
-    cu_seqlens = _checked_bounds(inputs, not dplr, cu_seqlens)
+    _check(inputs, not dplr, cu_seqlens)
     sequences, *state = state_shape(r, v, cu_seqlens)
     require("pool", pool, FLOATS, (None, *state), beside=r)
     require("slots", slots, INTEGERS, (sequences,), beside=r)
-    if not pool.is_contiguous():
-        raise ValueError("pool must be contiguous, since it is updated in place")
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*inputs, pool)):
-        raise RuntimeError("rwkv7_with_pool has no gradient: call it under torch.no_grad()")
-    slots = slots if slots.dtype == torch.int32 else slots.long().clamp(-1, pool.shape[0]).int()
-    return update_pool(*inputs, pool, slots, cu_seqlens, not dplr, float(scale))
+    if needs_gradient((*inputs, pool)) or is_transformed():
+        raise RuntimeError("rwkv7_with_pool has no gradient: call it under torch.no_grad(), outside any transform")
+    o = update_pool(*_in_one_type(inputs, False), pool, slots, cu_seqlens, not dplr, float(scale))
+    return as_type(o, v.dtype)
 
 
-def _checked_bounds(inputs: list[Tensor], gated: bool, cu_seqlens: Tensor | None) -> Tensor | None:
-    """Checks the inputs, and returns `cu_seqlens` as the kernels take it."""
+def _in_one_type(inputs: list[Tensor], recurrent: bool) -> list[Tensor]:
+    """A mix runs on the tensor cores, in its 16-bit type, where that is safe, and else in fp32. w loses no bits."""
+    r, w, k, v, first, second = inputs
+    if r.dtype == k.dtype == v.dtype == first.dtype == second.dtype:
+        return inputs
+    dtypes = {r.dtype, k.dtype, v.dtype, first.dtype, second.dtype}
+    dtype = torch.float32
+    if not recurrent and torch.float16 not in dtypes:
+        dtype = torch.bfloat16
+    elif not recurrent and torch.bfloat16 not in dtypes and torch.is_autocast_enabled(DEVICE_TYPE):
+        dtype = torch.float16  # Elsewhere, fp32 values may be beyond its range.
+    return [as_type(r, dtype), w, *(as_type(tensor, dtype) for tensor in inputs[2:])]
+
+
+def _check(inputs: list[Tensor], gated: bool, cu_seqlens: Tensor | None) -> None:
     r, v = inputs[0], inputs[3]
-    require("r", r, FLOATS, (None,) * 4)
-    for name, tensor in zip(input_names(gated), inputs, strict=True):
-        dtypes = [r.dtype, torch.float32] if name == "w" else [r.dtype]
-        require(name, tensor, dtypes, (*r.shape[:3], None) if name == "v" else r.shape, beside=r)
-    for name, tensor in (("r", r), ("v", v)):
-        if not 1 <= tensor.shape[3] <= LARGEST_HEAD:
-            raise ValueError(f"{name} must have a head size from 1 to {LARGEST_HEAD}, not {tensor.shape[3]}")
+    require("r", r, FLOATS, (None, None, None, None))
+    shape = r.shape
+    if not are_alike(*inputs):
+        for name, tensor in zip(input_names(gated), inputs, strict=True):
+            require(name, tensor, FLOATS, (*shape[:3], None) if name == "v" else shape, r)
+    for name, size in (("r", shape[3]), ("v", v.shape[3])):
+        if not 1 <= size <= LARGEST_HEAD:
+            raise ValueError(f"{name} must have a head size from 1 to {LARGEST_HEAD}, not {size}")
     if cu_seqlens is not None:
         require("cu_seqlens", cu_seqlens, INTEGERS, (None,), beside=r)
         if r.shape[0] != 1 or cu_seqlens.shape[0] == 0:
             raise ValueError(f"cu_seqlens must not be empty, and needs a batch size of 1, which is {r.shape[0]}")
-        cu_seqlens = cu_seqlens.long()
-    return cu_seqlens
 
 
 def _run(
@@ -178,20 +190,18 @@ def _run(
     head_first: bool,
     save_checkpoints: bool,
     recurrent: bool,
+    o_like: Tensor | None = None,
 ) -> Result:
     if head_first:
         raise DeprecationWarning("head_first=True is not supported: pass tensors as (B, T, H, width)")
-    cu_seqlens = _checked_bounds(inputs, gated, cu_seqlens)
+    _check(inputs, gated, cu_seqlens)
     r, v = inputs[0], inputs[3]
     if initial_state is not None:
         require("initial_state", initial_state, FLOATS, state_shape(r, v, cu_seqlens), beside=r)
-        initial_state = initial_state.float()
     scale = r.shape[3] ** -0.5 if scale is None else scale
-    needs_gradient = torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in (*inputs, initial_state)
-    )
+    saves = save_checkpoints and needs_gradient((*inputs, initial_state))
     options = (gated, float(scale), bool(reverse), bool(output_final_state), bool(recurrent))
-    o, state, *_ = (forward_saving if needs_gradient and save_checkpoints else forward)(
-        *inputs, initial_state, cu_seqlens, *options
+    outputs = (forward_saving if saves else forward)(
+        *_in_one_type(inputs, recurrent), initial_state, cu_seqlens, *options
     )
-    return o, state if output_final_state else None
+    return as_type(outputs[0], (v if o_like is None else o_like).dtype), outputs[1] if output_final_state else None

@@ -1,15 +1,18 @@
-"""The custom ops behind the RWKV-7 functions."""
+"""The operations behind the RWKV-7 functions."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._library import FLOATS, call, empty_like, native
+from ._library import DEVICE_TYPE, TYPE_CODES, allocator, call, dense, launch, native, type_code
+from ._operation import define, is_plain_call
 
 RECURRENT = 1  # Rwkv7Algorithm::recurrent
 NO_POOL = {"pool": None, "pool_dtype": 0, "pool_entries": 0, "slots": None}
+Tensors = tuple[Tensor, ...]
 
 
 def input_names(gated: bool) -> tuple[str, ...]:
@@ -17,18 +20,19 @@ def input_names(gated: bool) -> tuple[str, ...]:
 
 
 def state_shape(r: Tensor, v: Tensor, cu_seqlens: Tensor | None) -> tuple[int, ...]:
-    return r.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1, r.shape[2], r.shape[3], v.shape[3]
+    batch, _, heads, keys = r.shape
+    return batch if cu_seqlens is None else cu_seqlens.shape[0] - 1, heads, keys, v.shape[3]
 
 
 def _new_state(r: Tensor, v: Tensor, cu_seqlens: Tensor | None, wanted: bool) -> Tensor:
-    """A custom op cannot return None, so an empty tensor stands for a state that is not wanted."""
-    return r.new_empty(state_shape(r, v, cu_seqlens) if wanted else (0,), dtype=torch.float32)
+    """An op cannot return None, so an empty tensor stands for a state that is not wanted."""
+    return r.new_empty(*(state_shape(r, v, cu_seqlens) if wanted else (0,)), dtype=torch.float32)
 
 
 @cache
 def _checkpoint_rates(dtype: torch.dtype, keys: int, values: int, recurrent: bool) -> tuple[int, int]:
     """A head's bytes for every 32 tokens and for every sequence, so that sizes can stay symbolic."""
-    sizes = (FLOATS.index(dtype), keys, values, RECURRENT * recurrent)
+    sizes = (TYPE_CODES[dtype], keys, values, RECURRENT * recurrent)
     return native.rwkv7_checkpoint_bytes(*sizes, 0, 32), native.rwkv7_checkpoint_bytes(*sizes, 1, 0)
 
 
@@ -40,157 +44,170 @@ def _new_checkpoints(r: Tensor, v: Tensor, cu_seqlens: Tensor | None, recurrent:
     )
 
 
-def _aligned(tensor: Tensor | None) -> Tensor | None:
+def _aligned(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """Alignment decides the kernel and so the checkpoints' format, on which both passes must agree."""
-    if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
+    if tensor is None or (tensor.dtype == dtype and tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
         return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+
+def _w_type(r: Tensor, w: Tensor) -> torch.dtype:
+    return r.dtype if w.dtype == r.dtype else torch.float32
 
 
 def _fields(
-    inputs: list[Tensor], gated: bool, recurrent: bool, checkpoints: Tensor | None, **others: Tensor | None
+    inputs: Sequence[Tensor],
+    initial_state: Tensor | None,
+    cu_seqlens: Tensor | None,
+    gated: bool,
+    recurrent: bool,
+    checkpoints: Tensor | None,
 ) -> dict[str, Any]:
-    r, w, v = inputs[0], inputs[1], inputs[3]
-    shape = state_shape(r, v, others["cu_seqlens"])
-    tensors = others | dict(zip(input_names(gated), inputs, strict=True))
+    r, w, k, v, first, second = inputs
+    batch, tokens, heads, keys = r.shape
+    dtype, w_type = r.dtype, _w_type(r, w)
     checkpoint_bytes = 0 if checkpoints is None else checkpoints.numel()
     return {
-        **dict(zip(("sequences", "heads", "key_dim", "value_dim"), shape, strict=True)),
-        **{name: _aligned(tensor) for name, tensor in tensors.items()},
-        "tokens": r.shape[0] * r.shape[1],
-        "fp32_w": w.dtype != r.dtype,
+        "workspace": allocator(r),
+        "dtype": type_code(r),
+        "fp32_w": w_type != dtype,
+        "sequences": batch if cu_seqlens is None else cu_seqlens.shape[0] - 1,
+        "tokens": batch * tokens,
+        "heads": heads,
+        "key_dim": keys,
+        "value_dim": v.shape[3],
+        "r": _aligned(r, dtype),
+        "w": _aligned(w, w_type),
+        "k": _aligned(k, dtype),
+        "v": _aligned(v, dtype),
+        "kk" if gated else "a": _aligned(first, dtype),
+        "a" if gated else "b": _aligned(second, dtype),
         "b" if gated else "kk": None,
+        "initial_state": _aligned(initial_state, torch.float32),
+        "cu_seqlens": dense(cu_seqlens, torch.int64),
         "algorithm": RECURRENT * recurrent,
         "checkpoints": checkpoints if checkpoint_bytes > 0 else None,
         "checkpoint_bytes": checkpoint_bytes,
     }
 
 
-def _run_forward(arguments: tuple[Any, ...], checkpoints: Tensor | None) -> tuple[Tensor, Tensor]:
+def _forward_outputs(r: Tensor, _w: Tensor, _k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return r.new_empty(*v.shape), _new_state(r, v, others[3], others[7])
+
+
+def _saving_outputs(*arguments: Any) -> Tensors:
+    return *_forward_outputs(*arguments), _new_checkpoints(arguments[0], arguments[3], arguments[7], arguments[12])
+
+
+def _launch_forward(arguments: tuple[Any, ...], o: Tensor, state: Tensor, checkpoints: Tensor | None = None) -> None:
     *inputs, initial_state, cu_seqlens, gated, scale, reverse, output_final_state, recurrent = arguments
-    o, state = _forward_outputs(*arguments)
-    fields = _fields(inputs, gated, recurrent, checkpoints, initial_state=initial_state, cu_seqlens=cu_seqlens)
+    fields = _fields(inputs, initial_state, cu_seqlens, gated, recurrent, checkpoints)
     final_state = state if output_final_state else None
-    call("rwkv7_forward", inputs[0], scale=scale, reverse=reverse, o=o, final_state=final_state, **fields, **NO_POOL)
-    return o, state
+    fields.update(NO_POOL, scale=scale, reverse=reverse, o=o, final_state=final_state)
+    launch(native.rwkv7_forward, o, fields)
 
 
-def _forward_outputs(*arguments: Any) -> tuple[Tensor, Tensor]:
-    return empty_like(arguments[3]), _new_state(arguments[0], arguments[3], arguments[7], arguments[11])
+def _run_forward(*arguments: Any) -> Tensors:
+    outputs = _forward_outputs(*arguments)
+    _launch_forward((*arguments, False)[:13], *outputs)  # The dispatcher leaves out an argument that has its default.
+    return outputs
 
 
-FORWARD_ARGUMENTS = (
-    "Tensor r, Tensor w, Tensor k, Tensor v, Tensor first, Tensor second, Tensor? initial_state, Tensor? cu_seqlens, "
-    "bool gated, float scale, bool reverse, bool output_final_state"
-)
+def _run_saving(*arguments: Any) -> Tensors:
+    outputs = _saving_outputs(*arguments)
+    _launch_forward(arguments, *outputs)
+    return outputs
 
 
-@torch.library.custom_op(
-    "warpgauge::rwkv7",
-    mutates_args=(),
-    device_types="cuda",
-    schema=f"({FORWARD_ARGUMENTS}, bool recurrent=False) -> (Tensor, Tensor)",
-)
-def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    return _run_forward((*arguments, False)[:13], None)  # The dispatcher leaves out an argument that has its default.
-
-
-@torch.library.custom_op(
-    "warpgauge::rwkv7_saving",
-    mutates_args=(),
-    device_types="cuda",
-    schema=f"({FORWARD_ARGUMENTS}, bool recurrent) -> (Tensor, Tensor, Tensor)",
-)
-def forward_saving(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    checkpoints = _new_checkpoints(arguments[0], arguments[3], arguments[7], arguments[12])
-    return *_run_forward(arguments, checkpoints), checkpoints
-
-
-@torch.library.custom_op("warpgauge::rwkv7_pool", mutates_args=("pool",), device_types="cuda")
-def update_pool(
-    r: Tensor,
-    w: Tensor,
-    k: Tensor,
-    v: Tensor,
-    first: Tensor,
-    second: Tensor,
-    pool: Tensor,
-    slots: Tensor,
-    cu_seqlens: Tensor | None,
-    gated: bool,
-    scale: float,
-) -> Tensor:
-    o = empty_like(v)
-    fields = _fields(
-        [r, w, k, v, first, second], gated, False, None, initial_state=None, cu_seqlens=cu_seqlens, slots=slots
-    )
-    fields |= {"pool": pool, "pool_dtype": FLOATS.index(pool.dtype), "pool_entries": pool.shape[0]}
-    call("rwkv7_forward", r, scale=scale, reverse=False, o=o, final_state=None, **fields)
+def _run_pool(*arguments: Any) -> Tensor:
+    *inputs, pool, slots, cu_seqlens, gated, scale = arguments
+    if not pool.is_contiguous():
+        raise ValueError("pool must be contiguous, since it is updated in place")
+    o = inputs[0].new_empty(*inputs[3].shape)
+    fields = _fields(inputs, None, cu_seqlens, gated, False, None)
+    fields.update(pool=pool, pool_dtype=type_code(pool), pool_entries=pool.shape[0], slots=dense(slots, torch.int32))
+    fields.update(scale=scale, reverse=False, o=o, final_state=None)
+    launch(native.rwkv7_forward, o, fields)
     return o
 
 
-def _backward_outputs(
-    inputs: list[Tensor], initial_state: Tensor | None, cu_seqlens: Tensor | None, *_: Any
-) -> list[Tensor]:
-    return [*map(empty_like, inputs), _new_state(inputs[0], inputs[3], cu_seqlens, initial_state is not None)]
+def update_pool(*arguments: Any) -> Tensor:
+    if not is_plain_call(arguments):
+        return _pool_op(*arguments)
+    torch.autograd.graph.increment_version(arguments[6])
+    return _run_pool(*arguments)
 
 
-@torch.library.custom_op("warpgauge::rwkv7_backward", mutates_args=(), device_types="cuda")
-def _backward(
-    inputs: list[Tensor],
-    initial_state: Tensor | None,
-    cu_seqlens: Tensor | None,
-    d_o: Tensor,
-    dfinal_state: Tensor | None,
-    gated: bool,
-    scale: float,
-    reverse: bool,
-    recurrent: bool = False,
-    checkpoints: Tensor | None = None,
-) -> list[Tensor]:
-    *gradients, d_state = _backward_outputs(inputs, initial_state, cu_seqlens)
-    fields = _fields(
-        inputs,
-        gated,
-        recurrent,
-        checkpoints,
-        initial_state=initial_state,
-        cu_seqlens=cu_seqlens,
-        d_o=d_o,
-        dfinal_state=dfinal_state,
-    )
-    fields |= {"d" + name: gradient for name, gradient in zip(input_names(gated), gradients, strict=True)}
+def _backward_outputs(r: Tensor, w: Tensor, k: Tensor, v: Tensor, *others: Any) -> Tensors:
+    dr, dk, dv, d_first, d_second = (r.new_empty(like.shape) for like in (r, r, v, r, r))
+    dw = r.new_empty(r.shape, dtype=_w_type(r, w))
+    return dr, dw, dk, dv, d_first, d_second, _new_state(r, v, others[3], others[2] is not None)
+
+
+def _run_backward(*arguments: Any) -> Tensors:
+    *inputs, initial_state, cu_seqlens, d_o, dfinal_state, gated, scale, reverse, recurrent, checkpoints = arguments
+    *gradients, d_state = _backward_outputs(*arguments)
+    fields = _fields(inputs, initial_state, cu_seqlens, gated, recurrent, checkpoints)
+    fields.update(zip(("d" + name for name in input_names(gated)), gradients, strict=True))
     fields["db" if gated else "dkk"] = None
     call(
-        "rwkv7_backward",
-        inputs[0],
+        native.rwkv7_backward,
+        d_o,
         scale=scale,
         reverse=reverse,
+        d_o=_aligned(d_o, inputs[0].dtype),
+        dfinal_state=_aligned(dfinal_state, torch.float32),
         dinitial_state=None if initial_state is None else d_state,
         **fields,
     )
-    return [*gradients, d_state]
+    return *gradients, d_state
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
     ctx.save_for_backward(*inputs[:8], output[2] if len(output) > 2 else None)
     *ctx.options, ctx.has_final_state, ctx.recurrent = inputs[8:]
     ctx.set_materialize_grads(False)  # Or each backward pass would fill zeros the size of the checkpoints.
 
 
-def _gradients(ctx: Any, d_o: Tensor | None, dfinal_state: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, d_o: Tensor | None, dfinal_state: Tensor | None, *_: Any) -> Tensors:
     *inputs, initial_state, cu_seqlens, checkpoints = ctx.saved_tensors
     d_o = torch.zeros_like(inputs[3]) if d_o is None else d_o
     dfinal_state = dfinal_state if ctx.has_final_state else None
-    *gradients, d_state = _backward(
-        inputs, initial_state, cu_seqlens, d_o, dfinal_state, *ctx.options, ctx.recurrent, checkpoints
-    )
-    return *gradients, None if initial_state is None else d_state, *[None] * (len(ctx.needs_input_grad) - 7)
+    found = _backward(*inputs, initial_state, cu_seqlens, d_o, dfinal_state, *ctx.options, ctx.recurrent, checkpoints)
+    return found[:6] if initial_state is None else found
 
 
-forward.register_fake(_forward_outputs)
-forward_saving.register_fake(lambda *a: (*_forward_outputs(*a), _new_checkpoints(a[0], a[3], a[7], a[12])))
-update_pool.register_fake(lambda *a: empty_like(a[3]))
-_backward.register_fake(_backward_outputs)
-forward.register_autograd(_gradients, setup_context=_save)
-forward_saving.register_autograd(_gradients, setup_context=_save)
+INPUTS = "Tensor r, Tensor w, Tensor k, Tensor v, Tensor first, Tensor second"
+SEQUENCES = f"{INPUTS}, Tensor? initial_state, Tensor? cu_seqlens"
+OPTIONS = "bool gated, float scale, bool reverse"
+forward = define(
+    "rwkv7",
+    f"({SEQUENCES}, {OPTIONS}, bool output_final_state, bool recurrent=False) -> (Tensor, Tensor)",
+    _run_forward,
+    _forward_outputs,
+    save=_save,
+    gradients=_gradients,
+)
+forward_saving = define(
+    "rwkv7_saving",
+    f"({SEQUENCES}, {OPTIONS}, bool output_final_state, bool recurrent) -> (Tensor, Tensor, Tensor)",
+    _run_saving,
+    _saving_outputs,
+    save=_save,
+    gradients=_gradients,
+)
+_backward = define(
+    "rwkv7_backward",
+    f"({SEQUENCES}, Tensor d_o, Tensor? dfinal_state, {OPTIONS}, bool recurrent, Tensor? checkpoints)"
+    f" -> ({', '.join(['Tensor'] * 7)})",
+    _run_backward,
+    _backward_outputs,
+)
+_pool_op = torch.library.custom_op(
+    "warpgauge::rwkv7_pool",
+    _run_pool,
+    mutates_args=("pool",),
+    device_types=DEVICE_TYPE,
+    schema=f"({INPUTS}, Tensor(a!) pool, Tensor slots, Tensor? cu_seqlens, bool gated, float scale) -> Tensor",
+)
+_pool_op.register_fake(lambda *arguments: arguments[0].new_empty(arguments[3].shape))

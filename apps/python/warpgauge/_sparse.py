@@ -7,14 +7,25 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._library import FLOATS, INTEGERS, require
-from ._topk import all_gather_rows, route, select
+from ._gather import all_gather_rows
+from ._library import INTEGERS, as_matrix, require, require_rows, row_count, with_leading_axes
+from ._topk import dispatch_tables, select
 
-MOST_COLUMNS = 32767
+
+class IntegerType(NamedTuple):
+    bitwidth: int
+    is_signed: bool
+
+
+BIT = IntegerType(1, is_signed=False)
 
 
 class Storage(NamedTuple):
-    data: Tensor
+    words: Tensor
+
+    @property
+    def data(self) -> Tensor:
+        return self.words.view(torch.uint32)  # Only on demand, as older PyTorch cannot vmap it.
 
 
 class Bitmatrix(NamedTuple):
@@ -22,6 +33,19 @@ class Bitmatrix(NamedTuple):
 
     storage: Storage
     shape: tuple[int, int]
+
+    @property
+    def shape_max(self) -> list[int]:
+        """With the padding rows."""
+        return [self.storage.data.shape[0], self.shape[1]]
+
+    @property
+    def device(self) -> torch.device:
+        return self.storage.data.device
+
+    @property
+    def dtype(self) -> IntegerType:
+        return BIT
 
 
 class BitmatrixMetadata(NamedTuple):
@@ -32,6 +56,12 @@ class BitmatrixMetadata(NamedTuple):
     row_sorted_indx: Tensor
 
 
+def _is_capturing() -> bool:
+    return (
+        not torch.compiler.is_compiling() and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    )
+
+
 @dataclass
 class SparseMatrix:
     vals: Tensor
@@ -39,54 +69,66 @@ class SparseMatrix:
     mask: Bitmatrix
     _metadata: BitmatrixMetadata | None = None
 
+    def __post_init__(self) -> None:
+        self._captured = _is_capturing()
+
     @property
     def mask_metadata(self) -> BitmatrixMetadata:
-        """Computed on first use."""
-        if self._metadata is None:
-            self._metadata = BitmatrixMetadata(*route(self.indx, self.mask.shape[1]))
-        return self._metadata
+        """Computed on first use. A CUDA graph's replay must renew both the indices and the tables, or neither."""
+        is_beside_indices = _is_capturing() == self._captured
+        if self._metadata is not None and (is_beside_indices or self._captured):
+            return self._metadata
+        require("indx", self.indx, INTEGERS)
+        metadata = BitmatrixMetadata(*dispatch_tables(self.indx, self.mask.shape[1]))
+        if is_beside_indices:
+            self._metadata = metadata
+        return metadata
 
 
 def topk(
     x: Tensor,
     k: int,
     apply_softmax: bool = True,
-    dim: int = 1,
+    dim: int = -1,
     y_indx: Tensor | None = None,
     n_rows: int | Tensor | None = None,
     all_gather: bool = False,
+    *,
+    lengths: Tensor | None = None,
+    int32: bool = False,
+    bitmatrix: bool = True,
 ) -> SparseMatrix:
-    """The k largest of each row in ascending column order, with a softmax over those k if asked.
+    """The k largest along the last axis in ascending column order, with a softmax over those k if asked.
 
     `y_indx` replaces the selection. Rows from `n_rows` on are padding; a one-element tensor is read on the device.
     `all_gather` returns the rows of all ranks of the default process group, which must have equal shapes.
+    Each row has only its first `lengths` columns. Indices are int32 on request or above 32,767 columns, else int16.
+    Without `bitmatrix`, the mask has no words. The mask, its tables and `n_rows` count rows over all leading axes.
     """
-    require("x", x, FLOATS, (None, None))
-    rows, cols = x.shape
-    if dim not in (1, -1):
-        raise ValueError(f"dim must be 1, not {dim}")
-    if cols > MOST_COLUMNS:
-        raise ValueError(f"x must have at most {MOST_COLUMNS} columns, not {cols}")
+    require_rows("x", x)
+    matrix = as_matrix(x)
+    rows, cols = matrix.shape
+    if dim not in (-1, x.dim() - 1):
+        raise ValueError(f"dim must be the last axis, not {dim}")
     if not 1 <= k <= cols:
         raise ValueError(f"k must be from 1 to the {cols} columns of x, not {k}")
-    if all_gather and not dist.is_initialized():
-        raise ValueError("all_gather needs torch.distributed.init_process_group")
+    if all_gather and (x.dim() < 2 or not dist.is_initialized()):
+        raise ValueError("all_gather needs torch.distributed.init_process_group, and an x of two axes or more")
     if y_indx is not None:
-        require("y_indx", y_indx, INTEGERS, (rows, k), beside=x)
-        y_indx = y_indx if y_indx.dtype == torch.int16 else y_indx.clamp(-1, MOST_COLUMNS).short()
-    on_device = None
-    if isinstance(n_rows, Tensor):
-        require("n_rows", n_rows, INTEGERS, (1,) * n_rows.dim(), beside=x)
-        on_device, n_rows = n_rows.int(), None
-    elif n_rows is not None and not 0 <= n_rows <= rows:
-        raise ValueError(f"n_rows must be from 0 to the {rows} rows of x, not {n_rows}")
+        require("y_indx", y_indx, INTEGERS, (*x.shape[:-1], k), beside=x)
+        y_indx = as_matrix(y_indx)
+    if lengths is not None:
+        require("lengths", lengths, INTEGERS, x.shape[:-1], beside=x)
+    n_rows, on_device = row_count(n_rows, matrix)
 
-    values, indices, words = select(x, k, bool(apply_softmax), y_indx, n_rows, on_device)
-    if all_gather:
-        values, indices, by_row = (all_gather_rows(part) for part in (values, indices, words.T[:rows]))
-        rows = values.shape[0]
-        words = torch.nn.functional.pad(by_row.T, (0, -rows % 32)).contiguous()
-    mask = Bitmatrix(
-        Storage(words.view(torch.uint32).T[:rows]), (rows if n_rows is None or all_gather else n_rows, cols)
+    values, indices, words = select(
+        matrix, k, bool(apply_softmax), y_indx, n_rows, on_device, lengths, bool(int32), bool(bitmatrix)
     )
+    if all_gather:
+        values, indices = (all_gather_rows(part).view(-1, *x.shape[1:-1], k) for part in (values, indices))
+        rows, n_rows = rows * dist.get_world_size(), None
+        words = torch.nn.functional.pad(all_gather_rows(words.T).T, (0, -rows % 32)).contiguous()[:, :rows]
+    else:
+        values, indices = with_leading_axes(values, x), with_leading_axes(indices, x)
+    mask = Bitmatrix(Storage(words.T), (rows if n_rows is None else n_rows, cols))
     return SparseMatrix(values, indices, mask)

@@ -3,107 +3,128 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import FLOATS, call, dense, empty_like, require
+from ._library import FLOATS, are_alike, as_type, dense, empty_like, launch, native, require, type_code
+from ._operation import define
 
 MOST_PARTITIONS = 256
-Outputs = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
-Gradients = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+Tensors = tuple[Tensor, ...]
 
 
 def softmax_and_mask(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int
-) -> Outputs:
-    """Expands (B, T, H, width) inputs into the N partitions that softmax(e) selects.
+) -> Tensors:
+    """Expands (B, T, H, width) inputs into the N partitions that softmax(e) selects. g has the width of k or of v.
 
-    Returns q_out, k_out, v_out and g_out as (B, T, N * H, width), then e_out, mask_w and mask_r as (B, T, N).
+    Returns q_out, k_out, v_out and g_out as (B, T, N * H, width), then e_out, mask_w and mask_r as (B, T, N). Each
+    output has its input's type.
     """
     require("q", q, FLOATS, (None,) * 4)
-    require("k", k, [q.dtype], q.shape, beside=q)
-    require("v", v, [q.dtype], (*q.shape[:3], None), beside=q)
-    require("g", g, [q.dtype], q.shape, beside=q)
-    require("e", e, [q.dtype, torch.float32], (*q.shape[:2], None), beside=q)
+    shape = q.shape
+    alike = are_alike(q, k, v, g)
+    if not alike:
+        require("k", k, FLOATS, shape, beside=q)
+        require("v", v, FLOATS, (*shape[:3], None), beside=q)
+        require("g", g, FLOATS, v.shape if isinstance(g, Tensor) and g.shape == v.shape else shape, beside=q)
+    require("e", e, FLOATS, (shape[0], shape[1], None), beside=q)
     if not 1 <= e.shape[2] <= MOST_PARTITIONS:
         raise ValueError(f"e must have from 1 to {MOST_PARTITIONS} partitions, not {e.shape[2]}")
     if num_writer < 0 or num_reader < 0:
         raise ValueError(f"num_writer and num_reader must not be negative, but are {num_writer} and {num_reader}")
-    return _forward(q, k, v, g, e, min(num_writer, MOST_PARTITIONS), min(num_reader, MOST_PARTITIONS))
+    counts = min(num_writer, MOST_PARTITIONS), min(num_reader, MOST_PARTITIONS)
+    if (alike or q.dtype == k.dtype == v.dtype == g.dtype) and e.dtype in (q.dtype, torch.float32):
+        return _forward(q, k, v, g, e, *counts)
+    inputs = q, k, v, g, e
+    *outputs, mask_w, mask_r = _forward(*(tensor.float() for tensor in inputs), *counts)
+    return *(as_type(output, tensor.dtype) for output, tensor in zip(outputs, inputs, strict=True)), mask_w, mask_r
 
 
-def _sizes(q: Tensor, values: Tensor, router: Tensor) -> dict[str, int]:
+def _sizes(q: Tensor, values: Tensor, gates: Tensor, router: Tensor) -> dict[str, Any]:
     batch, tokens, heads, key_dim = q.shape
-    widths = {"heads": heads, "key_dim": key_dim, "value_dim": values.shape[3], "partitions": router.shape[2]}
-    return {"tokens": batch * tokens, "fp32_router": router.dtype != q.dtype, **widths}
+    fp32_router = router.dtype != q.dtype
+    if fp32_router and router.dtype != torch.float32:
+        raise TypeError(f"the router must be {q.dtype} or torch.float32, not {router.dtype}")
+    return {
+        "dtype": type_code(q),
+        "fp32_router": fp32_router,
+        "tokens": batch * tokens,
+        "heads": heads,
+        "key_dim": key_dim,
+        "value_dim": values.shape[3],
+        "partitions": router.shape[2],
+        "g_like_v": gates.shape[3] != key_dim,
+    }
 
 
-def _forward_outputs(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, *_: int) -> Outputs:
-    def expanded(x: Tensor) -> Tensor:
-        return x.new_empty(*x.shape[:2], e.shape[2] * x.shape[2], x.shape[3])
-
-    mask_w, mask_r = (e.new_empty(e.shape, dtype=torch.int32) for _ in range(2))
-    return expanded(q), expanded(k), expanded(v), expanded(g), empty_like(e), mask_w, mask_r
-
-
-@torch.library.custom_op("warpgauge::softmax_and_mask", mutates_args=(), device_types="cuda")
-def _forward(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Outputs:
-    outputs = _forward_outputs(q, k, v, g, e)
-    fields = dict(zip(("q_out", "k_out", "v_out", "g_out", "e_out", "mask_w", "mask_r"), outputs, strict=True))
-    call(
-        "sse_forward",
-        q,
-        num_writer=num_writer,
-        num_reader=num_reader,
-        **_sizes(q, v, e),
-        **dense(q=q, k=k, v=v, g=g, e=e),
-        **fields,
+def _forward_outputs(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, *_: int) -> Tensors:
+    batch, tokens, heads, keys = q.shape
+    partitions = e.shape[2]
+    heads *= partitions
+    mask_w = e.new_empty(batch, tokens, partitions, dtype=torch.int32)
+    return (
+        q.new_empty(batch, tokens, heads, keys),
+        q.new_empty(batch, tokens, heads, keys),
+        q.new_empty(batch, tokens, heads, v.shape[3]),
+        q.new_empty(batch, tokens, heads, g.shape[3]),
+        e.new_empty(batch, tokens, partitions),
+        mask_w,
+        torch.empty_like(mask_w),
     )
+
+
+def _run_forward(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Tensors:
+    outputs = _forward_outputs(q, k, v, g, e)
+    dtype, fields = q.dtype, _sizes(q, v, g, e)
+    fields.update(q=q.contiguous(), k=dense(k, dtype), v=dense(v, dtype), g=dense(g, dtype), e=e.contiguous())
+    fields.update(zip(FORWARD_OUTPUTS, outputs, strict=True), num_writer=num_writer, num_reader=num_reader)
+    launch(native.sse_forward, q, fields)
     return outputs
 
 
-def _backward_outputs(saved: list[Tensor], incoming: list[Tensor]) -> Gradients:
-    q, e_out, dv_out = saved[0], saved[2], incoming[2]
-    return empty_like(q), empty_like(q), q.new_empty(*q.shape[:3], dv_out.shape[3]), empty_like(q), empty_like(e_out)
+FORWARD_OUTPUTS = ("q_out", "k_out", "v_out", "g_out", "e_out", "mask_w", "mask_r")
+BACKWARD_INPUTS = ("q", "k", "e_out", "mask_w", "mask_r", "dq_out", "dk_out", "dv_out", "dg_out", "de_out")
 
 
-@torch.library.custom_op("warpgauge::softmax_and_mask_backward", mutates_args=(), device_types="cuda")
-def _backward(saved: list[Tensor], incoming: list[Tensor]) -> Gradients:
-    gradients = _backward_outputs(saved, incoming)
-    names = (
-        "q",
-        "k",
-        "e_out",
-        "mask_w",
-        "mask_r",
-        "dq_out",
-        "dk_out",
-        "dv_out",
-        "dg_out",
-        "de_out",
-        "dq",
-        "dk",
-        "dv",
-        "dg",
-        "de",
-    )
-    fields = dense(**dict(zip(names, [*saved, *incoming, *gradients], strict=True)))
-    call("sse_backward", saved[0], **_sizes(saved[0], incoming[2], saved[2]), **fields)
+def _backward_outputs(q: Tensor, k: Tensor, e_out: Tensor, *others: Tensor) -> Tensors:
+    return *(q.new_empty((*q.shape[:3], incoming.shape[3])) for incoming in others[2:6]), empty_like(e_out)
+
+
+def _run_backward(*inputs: Tensor) -> Tensors:
+    gradients = _backward_outputs(*inputs)
+    q, e_out = inputs[0], inputs[2]
+    dtypes = (q.dtype, q.dtype, e_out.dtype, torch.int32, torch.int32, *(q.dtype,) * 4, e_out.dtype)
+    fields = dict(zip(BACKWARD_INPUTS, map(dense, inputs, dtypes), strict=True))
+    fields.update(zip(("dq", "dk", "dv", "dg", "de"), gradients, strict=True))
+    launch(native.sse_backward, q, _sizes(q, inputs[7], inputs[8], e_out) | fields)
     return gradients
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
     ctx.save_for_backward(*inputs[:2], *output[4:])
     ctx.layouts = [(tensor.shape, tensor.dtype) for tensor in output[:5]]
     ctx.set_materialize_grads(False)  # Or each backward pass would fill zeros for the masks.
 
 
-def _gradients(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-    saved = list(ctx.saved_tensors)
+def _gradients(ctx: Any, *incoming: Tensor | None) -> Tensors:
+    saved = ctx.saved_tensors
     filled = [
         saved[0].new_zeros(shape, dtype=dtype) if gradient is None else gradient
         for gradient, (shape, dtype) in zip(incoming[:5], ctx.layouts, strict=True)
     ]
-    return *_backward(saved, filled), None, None
+    return _backward(*saved, *filled)
 
 
-_forward.register_fake(_forward_outputs)
-_backward.register_fake(_backward_outputs)
-_forward.register_autograd(_gradients, setup_context=_save)
+_forward = define(
+    "softmax_and_mask",
+    "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor e, SymInt num_writer, SymInt num_reader)"
+    f" -> ({', '.join(['Tensor'] * 7)})",
+    _run_forward,
+    _forward_outputs,
+    save=_save,
+    gradients=_gradients,
+)
+_backward = define(
+    "softmax_and_mask_backward",
+    f"({', '.join('Tensor ' + name for name in BACKWARD_INPUTS)}) -> ({', '.join(['Tensor'] * 5)})",
+    _run_backward,
+    _backward_outputs,
+)
