@@ -24,15 +24,19 @@ endif()
 
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
 if(DLPACK_INCLUDE_DIR)
-  list(FILTER harness EXCLUDE REGEX "/no_plugins\\.cpp$")
+  list(FILTER harness EXCLUDE REGEX "/no_libraries\\.cpp$")
   add_library(warpgauge_plugin_api INTERFACE)
   target_include_directories(warpgauge_plugin_api INTERFACE plugin ${DLPACK_INCLUDE_DIR})
 else()
-  message(STATUS "dlpack/dlpack.h was not found: --plugin is left out")
-  list(FILTER harness EXCLUDE REGEX "/plugins\\.cpp$")
+  message(STATUS "dlpack/dlpack.h was not found: --plugin takes only Python files")
+  list(FILTER harness EXCLUDE REGEX "/libraries\\.cpp$")
 endif()
 
-add_library(warpgauge_harness STATIC ${harness})
+include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
+file(GLOB python_modules CONFIGURE_DEPENDS python/plugin_host/*.py python/warpgauge/plugin.py)
+embed_python(${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp ${python_modules})
+
+add_library(warpgauge_harness STATIC ${harness} ${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp)
 target_link_libraries(warpgauge_harness PRIVATE $<TARGET_NAME_IF_EXISTS:warpgauge_plugin_api>)
 target_include_directories(warpgauge_harness PUBLIC .)
 target_link_libraries(warpgauge_harness PUBLIC fmt::fmt Threads::Threads

@@ -21,6 +21,7 @@ endfunction()
 
 if(TARGET warpgauge_plugin_api)
   add_plugin(cpu_faults plugins/cpu_faults.cpp)
+  add_plugin(scaled plugins/scaled.cpp)
   if(WARPGAUGE_HAS_CUDA)
     add_plugin(gpu_faults plugins/gpu_faults.cu warpgauge::kernels)
     add_plugin(gpu_shortcuts plugins/gpu_shortcuts.cu)

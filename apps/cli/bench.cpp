@@ -19,7 +19,7 @@ void add_speedups(Run& run, const std::string& baseline, Figure Result::*speedup
 
 std::string times_table(const Results& results) {
   return format_text(table_of({"op", "case", "dtype", "impl", "status", "time_us", "noise_pct", "gb_per_s",
-                               "pct_of_ceiling", "vs_naive", "vs_cublas", "kernel", "flags"},
+                               "pct_of_ceiling", "vs_naive", "vs_cublas", "first_call_s", "kernel", "flags"},
                               results));
 }
 

@@ -15,19 +15,23 @@ namespace warpgauge::cli {
 namespace {
 
 void print_failure(const Result& result, const std::string& replay) {
-  say("FAIL {}\n  {}\n", printable(result.title()), printable(result.detail));
+  say("FAIL {}\n  {}\n", printable(result.title()), printable_lines(result.detail));
   if (!replay.empty()) say("  replay: {}\n", replay);
 }
 
 void print_findings(const Run& run) {
   std::map<std::string, std::map<std::string, int>> skips;
+  std::set<std::string> remarks = run.notes;
   for (const Finished& step : run.steps) {
     const Result& result = step.result;
     if (result.outcome == Outcome::skipped) ++skips[result.detail][result.impl];
-    if (result.outcome == Outcome::refused) warn("error: {}: {}\n", printable(result.label), printable(result.detail));
+    if (result.outcome == Outcome::refused)
+      warn("error: {}: {}\n", printable(result.label), printable_lines(result.detail));
+    if (result.outcome == Outcome::pass && result.impl != kReference && !result.detail.empty())
+      remarks.insert(fmt::format("{} {}: {}", result.op, result.impl, result.detail));
     if (result.outcome == Outcome::fail) print_failure(result, run.replay(step));
   }
-  for (const std::string& note : run.notes) say("note: {}\n", printable(note));
+  for (const std::string& note : remarks) say("note: {}\n", printable(note));
   for (const auto& [reason, counts] : skips) {
     std::string names;
     for (const auto& [name, count] : counts) names += fmt::format("{}{} ({})", names.empty() ? "" : ", ", name, count);

@@ -14,8 +14,6 @@ namespace warpgauge::cli {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr double kLargestAxis = 0x1p40;
-
 std::vector<Element> parse_dtypes(const Selection& selection) {
   std::vector<Element> types;
   for (const std::string& name : selection.dtypes) {
@@ -24,19 +22,6 @@ std::vector<Element> parse_dtypes(const Selection& selection) {
     types.push_back(*type);
   }
   return types;
-}
-
-int64_t parse_axis(const Operator& op, const Axis& axis, const std::string& text) {
-  if (!axis.choices.empty()) {
-    const auto found = std::ranges::find(axis.choices, text);
-    if (found == axis.choices.end())
-      refuse("{} has no --{} '{}'{}", op.name, axis.name, text, suggest(text, axis.choices));
-    return found - axis.choices.begin();
-  }
-  const std::optional<double> value = parse_number(text);
-  if (!value || *value < 0 || *value > kLargestAxis || *value != std::floor(*value))
-    refuse("--{} must be a whole number from 0 to 2^40, not '{}'", axis.name, text);
-  return static_cast<int64_t>(*value);
 }
 
 // "4,096" can only be one number with a thousands separator. "32,768" may be two, so it gets a note.
@@ -74,7 +59,7 @@ std::vector<Point> overridden(std::vector<Point> points, const Operator& op, con
   for (const Axis& axis : op.axes) {
     if (selection.axes.contains(axis.name)) {
       cross(selection.axes.at(axis.name),
-            [&](Point& point, const std::string& text) { point.axes[axis.name] = parse_axis(op, axis, text); });
+            [&](Point& point, const std::string& text) { point.axes[axis.name] = axis.parse(text, op.name); });
     }
   }
   if (!op.inputs.front().type) cross(parse_dtypes(selection), [](Point& point, Element type) { point.dtype = type; });
@@ -110,9 +95,8 @@ std::string replay_command(const RunRequest& request, const Operator& op, const 
                                     request.options.trial.timed ? "bench" : "validate --op", op.name,
                                     name_of(point.dtype), request.selection.seed);
   for (const Axis& axis : op.axes) {
-    if (!point.axes.contains(axis.name)) continue;
-    const int64_t value = point.axes.at(axis.name);
-    command += fmt::format(" --{} {}", axis.name, axis.choices.empty() ? std::to_string(value) : axis.choices[value]);
+    if (point.axes.contains(axis.name))
+      command += fmt::format(" --{} {}", axis.name, shell_quoted(axis.text(point.axes.at(axis.name))));
   }
   if (request.options.tolerance) command += fmt::format(" --tolerance {}", *request.options.tolerance);
   if (request.options.allow != Allowances{}) command += " --allow " + request.options.allow.names();

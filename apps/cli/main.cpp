@@ -24,11 +24,15 @@ void add_case_options(CLI::App& verb, const Operators& operators, Selection& sel
   add_list(verb, "--dtype", selection.dtypes,
            "bf16, fp16 or fp32. For files: the type of bare 16-bit integers, or of values saved as fp32");
   verb.add_option("--seed", selection.seed, "Seed of generated inputs and of the sweep")->capture_default_str();
+  std::set<std::string> added;
   for (const Operator& op : operators) {
     for (const Axis& axis : op.axes) {
-      if (verb.get_option_no_throw("--" + axis.name) != nullptr) continue;
+      if (!added.insert(axis.name).second) continue;
       std::string dashed = axis.name;
       std::ranges::replace(dashed, '_', '-');
+      if (verb.get_option_no_throw("--" + dashed) != nullptr || verb.get_option_no_throw(axis.name) != nullptr)
+        refuse("plug-in {}: --{} is a flag of the program, so {} needs another name", op.declared_at, dashed,
+               axis.name);
       const std::string flags = "--" + dashed + (dashed == axis.name ? "" : ",--" + axis.name);
       add_list(verb, flags, selection.axes[axis.name], axis.help)
           ->group("Axes (`warpgauge list OP` shows which apply)");
@@ -37,9 +41,21 @@ void add_case_options(CLI::App& verb, const Operators& operators, Selection& sel
 }
 
 void add_plugin_option(CLI::App& verb, RunRequest& request) {
-  verb.add_option("--plugin", request.plugins, "A shared library with implementations of your own; may be repeated")
+  verb.add_option("--plugin", request.plugins,
+                  "A Python file or shared library with kernels or operators of your own; may be repeated")
       ->allow_extra_args(false)
       ->type_name("FILE");
+}
+
+// Plug-ins add flags, so they are found before the command line is parsed.
+std::vector<std::string> plugins_named(int argc, char** argv) {
+  std::vector<std::string> paths;
+  for (int at = 1; at < argc && std::string_view(argv[at]) != "--"; ++at) {
+    const std::string word = argv[at];
+    if (word == "--plugin" && at + 1 < argc) paths.emplace_back(argv[++at]);
+    if (word.starts_with("--plugin=")) paths.push_back(word.substr(word.find('=') + 1));
+  }
+  return paths;
 }
 
 // CLI11's range check lets NaN through.
@@ -113,6 +129,7 @@ void add_run_options(CLI::App& verb, const Operators& operators, RunRequest& req
 
 int run_command(int argc, char** argv) {
   Operators operators = operators::all_operators();
+  load_plugins(operators, plugins_named(argc, argv));
   RunRequest request{.program = shell_quoted(argv[0])};
   Selection& selection = request.selection;
   std::string output;
@@ -157,6 +174,7 @@ int run_command(int argc, char** argv) {
   CLI::App& gen_verb = *app.add_subcommand("gen", "Write a fixture with random inputs and the reference's outputs");
   gen_verb.add_option("op", selection.ops, "The operator")->required()->expected(1);
   gen_verb.add_option("-o,--output", output, "The file to write")->required()->type_name("FILE");
+  add_plugin_option(gen_verb, request);
   add_case_options(gen_verb, operators, selection);
 
   CompareRequest comparison;
@@ -188,19 +206,18 @@ int run_command(int argc, char** argv) {
     say("{}", help.str());
     return status == 0 ? kFine : kBadUsage;
   }
-  for (const std::string& plugin : request.plugins) load_plugin(operators, plugin);
   if (compare_verb.parsed()) return compare(comparison);
   if (report_verb.parsed()) return report(page);
   if (list_verb.parsed()) return list(operators, selection.ops);
   if (validate_verb.parsed()) return validate(operators, request);
   if (bench_verb.parsed()) return bench(operators, request);
-  if (gen_verb.parsed()) return gen(operators, selection, output);
+  if (gen_verb.parsed()) return gen(operators, request, output);
   warn("{}", app.help());
   return kBadUsage;
 }
 
 int report_error(const std::exception& error, int status) {
-  warn("error: {}\n", printable(error.what()));
+  warn("error: {}\n", printable_lines(error.what()));
   return status;
 }
 

@@ -56,6 +56,6 @@ int report(const ReportRequest& request);
 int list(const Operators& operators, const std::vector<std::string>& names);
 int validate(const Operators& operators, const RunRequest& request);
 int bench(const Operators& operators, RunRequest request);
-int gen(const Operators& operators, const Selection& selection, const std::string& output);
+int gen(const Operators& operators, const RunRequest& request, const std::string& output);
 
 }  // namespace warpgauge::cli

@@ -2,6 +2,7 @@ import csv
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WARPGAUGE_BUILD", ROOT / "build")).resolve()
 
-
+# Plug-ins run in the python3 on the path, and this one has NumPy.
+os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -18,10 +20,10 @@ def start(*arguments, **options):
     return subprocess.Popen([BUILD / "warpgauge", *map(str, arguments)], env=NO_GPU, text=True, **options)
 
 
-def warpgauge(*arguments, status=0, gpu=False, env=None, **options):
+def warpgauge(*arguments, status=0, gpu=False, env=None, program="warpgauge", **options):
     """Runs the program, checks its exit status and returns all that it printed. The GPU is hidden unless asked for."""
     environment = (os.environ if gpu else NO_GPU) | (env or {})
-    command = [BUILD / "warpgauge", *map(str, arguments)]
+    command = [BUILD / program, *map(str, arguments)]
     done = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment, check=False, **options
     )

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <sstream>
 #include <utility>
 
 namespace warpgauge::harness {
@@ -103,6 +104,13 @@ std::string markup_escaped(const std::string& text) {
     escaped += special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }
   return escaped;
+}
+
+std::string printable_lines(const std::string& text) {
+  std::istringstream lines(text);
+  std::string clean;
+  for (std::string line; std::getline(lines, line);) clean += (clean.empty() ? "" : "\n    ") + printable(line);
+  return clean;
 }
 
 }  // namespace warpgauge::harness

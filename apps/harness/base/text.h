@@ -21,5 +21,7 @@ std::string shell_quoted(const std::string& word);
 std::string markup_escaped(const std::string& text);
 // Replaces control characters, broken UTF-8 and whatever else XML cannot hold.
 std::string printable(const std::string& text);
+// The same for text such as a traceback. Later lines are indented, so that none can pass for the program's own.
+std::string printable_lines(const std::string& text);
 
 }  // namespace warpgauge::harness

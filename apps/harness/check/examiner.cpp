@@ -46,13 +46,16 @@ double Examiner::check_repeatable(Sampling sampling) {
 void Examiner::judge(BufferSet& buffers, Sampling sampling, const std::string& context) {
   const Case& problem = subject_.problem;
   suspect_ = buffers.draw();
-  const Evidence evidence{&subject_.backend, suspect_, buffers.original_inputs(), buffers.outputs(), problem.allow};
+  Views outputs = buffers.outputs();
+  for (const std::string& name : subject_.omitted) outputs.erase(name);
+  const Evidence evidence{&subject_.backend, suspect_, buffers.original_inputs(), outputs, problem.allow};
   const Verdicts verdicts = judge_.hold(evidence, sampling);
   worst_.include(subject_.is_reference ? verdicts.stored : verdicts.own);
   const std::string failure = blame(verdicts, problem, suspect_, subject_.is_reference);
   if (failure.empty()) return;
   std::string advice = remedies(judge_, problem, evidence, verdicts, sampling);
-  if (suspect_ != Draw::own && !problem.from_file)
+  const auto is_varied = [](const auto& input) { return is_floating(input.second.view.type); };
+  if (suspect_ != Draw::own && !problem.from_file && std::ranges::none_of(problem.given, is_varied))
     advice += fmt::format("; these are the inputs of --seed {}", subject_.source.seed_of(suspect_));
   throw WrongResult(context + failure + advice);
 }

@@ -13,6 +13,7 @@ class Subject {
         problem(problem),
         name(implementation.name + variant),
         is_reference(implementation.name == kReference),
+        omitted(implementation.omitted),
         workspace_bytes(implementation.workspace(problem)),
         runner(implementation.prepare(problem)),
         source(backend, problem),
@@ -38,6 +39,7 @@ class Subject {
   const Case& problem;
   const std::string name;
   const bool is_reference;
+  const std::set<std::string> omitted;
   const size_t workspace_bytes;
   const Runner runner;
   const InputSource source;

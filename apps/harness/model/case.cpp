@@ -110,10 +110,8 @@ double every_tensor_once(const Case& problem) {
 std::string case_label(const Operator& op, const Numbers& axes) {
   std::string label;
   for (const Axis& axis : op.axes) {
-    if (!axes.contains(axis.name)) continue;
-    const int64_t value = axes.at(axis.name);
-    label += fmt::format("{}{}={}", label.empty() ? "" : " ", axis.name,
-                         axis.choices.empty() ? std::to_string(value) : axis.choices.at(value));
+    if (axes.contains(axis.name))
+      label += fmt::format("{}{}={}", label.empty() ? "" : " ", axis.name, axis.text(axes.at(axis.name)));
   }
   return label;
 }

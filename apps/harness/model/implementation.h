@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "harness/model/case.h"
 
@@ -36,6 +37,7 @@ struct Runner {
   // For runners that keep their tensors elsewhere: these move them in and out, outside the timed region.
   std::function<void(const Call&)> stage_inputs;
   std::function<void(const Call&)> collect_outputs;
+  bool compiles = false;  // Its first call may compile and tune, running the kernel many times over.
 };
 
 struct Implementation {
@@ -45,9 +47,11 @@ struct Implementation {
   // Why the case is not served, or nothing.
   std::function<std::string(const Case&)> declines = [](const Case&) { return std::string(); };
   std::function<size_t(const Case&)> workspace = [](const Case&) { return size_t{0}; };
+  std::function<void()> load = [] {};  // Slow work that a process does once, outside the kernel's time limit.
   std::function<Runner(const Case&)> prepare;
   std::vector<std::string> variants;
   std::string source_hash;
+  std::set<std::string> omitted;  // Outputs that it does not compute.
 
   // For implementations with nothing to prepare.
   Implementation& runs(const std::function<std::string(const Call&)>& run) {

@@ -1,6 +1,7 @@
 #include "harness/model/operator.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "harness/base/errors.h"
 #include "harness/base/text.h"
@@ -8,6 +9,8 @@
 
 namespace warpgauge::harness {
 namespace {
+
+constexpr double kLargestAxis = 0x1p40;
 
 [[noreturn]] void refuse_unknown(const Operators& operators, const std::string& name) {
   std::vector<std::string> known;
@@ -26,10 +29,31 @@ std::string run_reference(const Call& call) {
         write_view(part.window_of(spec, view), expected.at(spec.name).want);
     }
   }
-  return "eigen";
+  return call.problem->op->declared_at.empty() ? "eigen" : "numpy";
 }
 
 }  // namespace
+
+std::string Axis::text(int64_t value) const {
+  if (is_real) return fmt::format("{}", std::bit_cast<double>(value));
+  return choices.empty() ? std::to_string(value) : choices.at(value);
+}
+
+int64_t Axis::parse(const std::string& text, const std::string& op) const {
+  if (!choices.empty()) {
+    const auto found = std::ranges::find(choices, text);
+    if (found == choices.end()) refuse("{} has no --{} '{}'{}", op, name, text, suggest(text, choices));
+    return found - choices.begin();
+  }
+  const double value = parse_number(text).value_or(NAN);
+  if (is_real) {
+    if (!std::isfinite(value)) refuse("--{} must be a number, not '{}'", name, text);
+    return std::bit_cast<int64_t>(value);
+  }
+  if (value < 0 || value > kLargestAxis || value != std::floor(value))
+    refuse("--{} must be a whole number from 0 to 2^40, not '{}'", name, text);
+  return static_cast<int64_t>(value);
+}
 
 void* Call::input_data(const std::string& name) const {
   problem->op->require_declared(problem->op->inputs, "input", name);
@@ -79,6 +103,7 @@ std::vector<const Operator*> select_operators(const Operators& operators, const 
 }
 
 void add_operator(Operators& operators, Operator op) {
+  if (Operator::declares(op.axes, "offset")) refuse("offset is an axis of every operator, so choose another name");
   op.axes.push_back({"offset", "elements by which every pointer is moved off alignment"});
   Implementation reference{.name = kReference, .on_gpu = false};
   op.implementations.insert(op.implementations.begin(), reference.runs(run_reference));

@@ -38,6 +38,10 @@ struct Axis {
   std::string help;
   std::optional<int64_t> fallback;
   std::vector<std::string> choices;  // Names for the values 0, 1, ...
+  bool is_real = false;              // Its values are the bits of doubles.
+
+  std::string text(int64_t value) const;
+  int64_t parse(const std::string& text, const std::string& op) const;
 };
 
 struct Point {
@@ -85,6 +89,7 @@ struct Operator {
   Allowances choices;  // Those of `ties` and `order` that make a difference to it.
   // cuBLAS cannot do the operator, so `vs_cublas` is against a cuBLAS copy of as many bytes.
   bool compare_with_copy = false;
+  std::string declared_at;  // FILE:LINE, for an operator of a plug-in.
 
   // Turns axes into sizes, parameters and generated inputs.
   std::function<void(Case&)> describe;

@@ -44,6 +44,7 @@ constexpr Column kColumns[] = {
     {"checked", &Result::checked},
     {"bias_pct", NumberField{.member = &Result::bias_pct, .format = "{:.2g}", .may_be_negative = true}},
     {"shard", &Result::shard},
+    {"first_call_s", NumberField{&Result::first_call_s, "{:.3f}"}, kBench},
 };
 
 // In the order of the enums.

@@ -46,6 +46,7 @@ struct Result {
 
   Figure time_us, noise_pct, bytes, gb_per_s, tflop_per_s, ceiling_gb_per_s, pct_of_ceiling, vs_naive, vs_cublas;
   std::string timer;
+  Figure first_call_s;  // With compilation and tuning.
 
   std::string kernel;
   Figure workspace_bytes;

@@ -4,7 +4,8 @@
 
 namespace warpgauge::harness {
 
-// Adds a plug-in's implementations. Its code only ever runs in workers, so it cannot take the report down with it.
-void load_plugin(Operators& operators, const std::string& path);
+// Adds what shared libraries and Python files declare. Their kernels only ever run in workers, so they cannot take the
+// report down with them.
+void load_plugins(Operators& operators, const std::vector<std::string>& paths);
 
 }  // namespace warpgauge::harness

@@ -42,7 +42,8 @@ void record_rates(const Backend& backend, const Case& problem, const Timing& tim
   result.noise_pct = timing.noise_pct;
   result.bytes = bytes;
   result.gb_per_s = bytes / seconds / 1e9;
-  result.tflop_per_s = problem.op->flops(problem) / seconds / 1e12;
+  const double flops = problem.op->flops(problem);
+  if (flops > 0 || problem.op->declared_at.empty()) result.tflop_per_s = flops / seconds / 1e12;
   result.timer = timing.timer;
   result.flags.set(Flag::throttled, timing.throttled);
 }

@@ -122,8 +122,13 @@ void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& o
   for (size_t job = start.job; job < jobs.size(); ++job) {
     send(channel, {Event::Kind::loading, job}, {.label = jobs[job].title});
     Case problem;
+    std::vector<Step> steps;
     try {
       problem = jobs[job].load();
+      steps = steps_for(problem, options);
+      for (const Step& step : steps) {
+        if (!step.implementation->on_gpu || gpu().backend != nullptr) step.implementation->load();
+      }
     } catch (const std::exception& error) {
       send(channel, {Event::Kind::finished, job},
            {.label = jobs[job].title, .outcome = Outcome::refused, .detail = error.what()});
@@ -133,8 +138,6 @@ void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& o
       send(channel, {Event::Kind::note, job}, {.label = problem.label, .detail = note});
     problem.allow = problem.allow | options.allow;
     Judge judge(problem, options.tolerance, progress);
-    const std::vector<Step> steps = steps_for(problem, options);
-    if (std::ranges::any_of(steps, [](const Step& step) { return step.implementation->on_gpu; })) gpu();
     for (size_t index = job == start.job ? start.step : 0; index < steps.size(); ++index) {
       const Step& step = steps[index];
       Result result{.op = problem.op->name,

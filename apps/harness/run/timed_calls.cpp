@@ -106,6 +106,7 @@ void TimedCalls::audit() {
 }
 
 Timing TimedCalls::measure() {
+  if (subject_.runner.compiles) refresh();  // It gets to know each set of buffers when they are staged.
   const Replay replay = subject_.backend.record(
       [&] {
         for (const auto& set : sets_) subject_.runner.run(set->call());

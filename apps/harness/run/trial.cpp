@@ -1,5 +1,7 @@
 #include "harness/run/trial.h"
 
+#include <fmt/ranges.h>
+
 #include "harness/base/errors.h"
 #include "harness/run/dump.h"
 #include "harness/run/rates.h"
@@ -21,12 +23,29 @@ Timing time_reference(const Subject& subject, Examiner& examiner, double estimat
   return measure(subject.backend, {replay.timer, repetition}, 1, repetitions_for(subject.backend, estimate));
 }
 
+// A tuner runs the kernel again and again, so what this call leaves in the buffers is not judged.
+double first_call_seconds(const Subject& subject, BufferSet& buffers) {
+  buffers.load_inputs(Draw::second, Poison::second);
+  subject.backend.finish();
+  const auto call = [&] {
+    subject.stage(buffers);
+    subject.runner.run(buffers.call());
+    subject.collect(buffers);
+    subject.backend.finish();
+  };
+  return host_backend().record(call, false).seconds();
+}
+
 void check_and_time(const Trial& trial, const Subject& subject, Examiner& examiner, Result& result) {
   const TrialOptions& options = trial.options;
   const Sampling sample{kSampledParts, trial.problem.seed};
   const Sampling thorough = options.sampled ? sample : Sampling{};
   // When a timed call is going to be judged whole, the first run only has to reject a wrong kernel early.
   const bool is_timed = options.timed && !options.once;
+  if (subject.runner.compiles && !options.once) {
+    result.first_call_s = first_call_seconds(subject, examiner.buffers());
+    trial.progress();
+  }
   result.kernel = examiner.check_answer(Draw::own, is_timed && !trial.problem.from_file ? sample : thorough);
   if (options.once) return;
   trial.progress();
@@ -39,6 +58,8 @@ void check_and_time(const Trial& trial, const Subject& subject, Examiner& examin
   } else {
     TimedCalls calls(subject, examiner, estimate, thorough, trial.progress);
     record_rates(trial.backend, trial.problem, calls.measure(), calls.calls(), result);
+    if (subject.runner.capturable && result.timer == "events")
+      result.add_detail("no CUDA graph can capture it, so it was timed by events, with its launch overhead");
   }
 }
 
@@ -68,6 +89,8 @@ void Trial::run(Result& result) const {
     } else {
       result.flags.set(Flag::sampled, options.sampled && judge.would_sample(kSampledParts));
       result.checked = result.flags.has(Flag::sampled) ? "samples by the reference" : "all by the reference";
+      if (!subject.omitted.empty())
+        result.add_detail(fmt::format("it does not compute {}", fmt::join(subject.omitted, ", ")));
     }
   } catch (const WrongResult& wrong) {
     result.outcome = Outcome::fail;

@@ -1,7 +1,9 @@
 #include "harness/run/worker.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -11,6 +13,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <sstream>
 #include <system_error>
 
 #include "harness/base/interruption.h"
@@ -19,6 +22,9 @@ namespace warpgauge::harness {
 namespace {
 
 constexpr int kPollMilliseconds = 100;
+constexpr double kLastWordsSeconds = 0.5;
+
+int last_words = -1;
 
 void append_count(std::string& bytes, size_t count) {
   bytes.append(reinterpret_cast<const char*>(&count), sizeof count);
@@ -56,6 +62,19 @@ bool await_bytes(int descriptor, pid_t child, double seconds) {
   return false;
 }
 
+// Without the frames of the plug-in host, and the list of modules that ends Python's report.
+std::string take_last_words(int notepad) {
+  std::string text(8192, '\0');
+  text.resize(std::max<ssize_t>(pread(notepad, text.data(), text.size(), 0), 0));
+  close(notepad);
+  std::istringstream lines(text);
+  std::string words;
+  for (std::string line; std::getline(lines, line) && !line.starts_with("Extension modules");) {
+    if (!line.empty() && line.find("\"<warpgauge ") == std::string::npos) words += "\n" + line;
+  }
+  return words;
+}
+
 [[noreturn]] void be_worker(const std::function<void(const Channel&)>& work, int descriptor) noexcept {
   ignore_interruptions();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -69,6 +88,8 @@ bool await_bytes(int descriptor, pid_t child, double seconds) {
 }
 
 }  // namespace
+
+int last_words_descriptor() { return last_words; }
 
 void Channel::send(const Message& message) const {
   std::string bytes;
@@ -88,10 +109,12 @@ std::optional<std::string> run_in_worker(const std::function<void(const Channel&
                                          const std::function<double(const Message&)>& receive) {
   std::array<int, 2> ends{};
   std::fflush(nullptr);
-  const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
+  const int notepad = memfd_create("last words", MFD_CLOEXEC);
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
   if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a worker process");
   if (child == 0) {
     close(ends[0]);
+    last_words = notepad;
     be_worker(work, ends[1]);
   }
   close(ends[1]);
@@ -111,13 +134,15 @@ std::optional<std::string> run_in_worker(const std::function<void(const Channel&
       if (!completed) timeout_seconds = receive(*message);
     }
   }
+  if (timed_out && kill(child, SIGUSR1) == 0) await_bytes(ends[0], child, kLastWordsSeconds);
   close(ends[0]);
   if (!completed) kill(child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);
+  const std::string words = take_last_words(notepad);
   if (completed) return std::nullopt;
-  if (timed_out) return fmt::format("timed out after {:g} s (see --timeout)", timeout_seconds);
-  if (WIFSIGNALED(status)) return fmt::format("crashed: {}", strsignal(WTERMSIG(status)));
+  if (timed_out) return fmt::format("timed out after {:g} s (see --timeout){}", timeout_seconds, words);
+  if (WIFSIGNALED(status)) return fmt::format("crashed: {}{}", strsignal(WTERMSIG(status)), words);
   return fmt::format("crashed: exited with status {}", WEXITSTATUS(status));
 }
 

@@ -21,6 +21,9 @@ class Channel {
   int descriptor_;
 };
 
+// In a worker, a file for the traceback of a crash, or of the SIGUSR1 that ends a hang. Elsewhere -1.
+int last_words_descriptor();
+
 // Passes on each message of `work`. Returns how the child died, or nothing if `work` returned. An interruption ends it.
 // `receive` returns the seconds that the child may take until its next message.
 std::optional<std::string> run_in_worker(const std::function<void(const Channel&)>& work,

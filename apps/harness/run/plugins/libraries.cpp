@@ -1,15 +1,14 @@
-#include "harness/run/plugins.h"
-
+// Plug-ins that are shared libraries with the C interface.
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <deque>
 #include <filesystem>
-#include <fstream>
 
 #include "harness/base/errors.h"
 #include "harness/base/text.h"
 #include "harness/check/buffers.h"
+#include "harness/run/plugins/sources.h"
 #include "harness/run/worker.h"
 #include "warpgauge/plugin.h"
 
@@ -115,54 +114,25 @@ std::vector<Listed> list_entries(const std::string& path) {
   return entries;
 }
 
-std::string hash_of_file(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  uint64_t hash = 0;
-  for (uint64_t word = 0; file.read(reinterpret_cast<char*>(&word), sizeof word);) hash = scramble(hash ^ word);
-  return fmt::format("{:012x}", hash >> 16);
-}
+}  // namespace
 
-void add_entries(Operators& operators, const std::string& path) {
+void load_library(Operators& operators, const std::string& path) {
   const std::vector<Listed> entries = list_entries(path);
   const std::string hash = hash_of_file(path);
   for (size_t index = 0; index < entries.size(); ++index) {
-    Operator& op = find_operator(operators, entries[index].op);
-    const std::string& name = entries[index].name;
-    if (name.empty() ||
-        !std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; })) {
-      refuse("the name '{}' must be letters, digits and underscores", name);
-    }
-    if (std::ranges::count(op.implementations, name, &Implementation::name) > 0)
-      refuse("{} already has an implementation named {}", op.name, name);
     const auto entry = [path, index]() -> const WarpgaugeImplementation& {
       return open_plugin(path).implementations[index];
     };
-    op.implementations.push_back(
-        {.name = name,
-         .on_gpu = entries[index].on_gpu,
-         .declines =
-             [](const Case& problem) {
-               return problem.outputs.front().copies > 1 ? "plug-ins take no cases with several ranks" : "";
-             },
-         .workspace =
-             [entry](const Case& problem) {
-               const WarpgaugeImplementation& theirs = entry();
-               return theirs.workspace == nullptr
-                          ? 0
-                          : theirs.workspace(Marshalled({.problem = &problem}, theirs.device).get());
-             },
-         .prepare = [entry](const Case&) { return runner_for(entry()); },
-         .source_hash = hash});
-  }
-}
-
-}  // namespace
-
-void load_plugin(Operators& operators, const std::string& path) {
-  try {
-    add_entries(operators, path);
-  } catch (const InputError& error) {
-    refuse("plug-in {}: {}", path, error.what());
+    const auto workspace = [entry](const Case& problem) {
+      const WarpgaugeImplementation& theirs = entry();
+      return theirs.workspace == nullptr ? 0 : theirs.workspace(Marshalled({.problem = &problem}, theirs.device).get());
+    };
+    add_implementation(find_operator(operators, entries[index].op),
+                       {.name = entries[index].name,
+                        .on_gpu = entries[index].on_gpu,
+                        .workspace = workspace,
+                        .prepare = [entry](const Case&) { return runner_for(entry()); },
+                        .source_hash = hash});
   }
 }
 

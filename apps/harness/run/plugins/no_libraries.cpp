@@ -1,10 +1,10 @@
 #include "harness/base/errors.h"
-#include "harness/run/plugins.h"
+#include "harness/run/plugins/sources.h"
 
 namespace warpgauge::harness {
 
-void load_plugin(Operators& /*operators*/, const std::string& path) {
-  refuse("{}: this build takes no plug-ins; install the DLPack header (libdlpack-dev) and build again", path);
+void load_library(Operators& /*operators*/, const std::string& /*path*/) {
+  refuse("this build takes no shared libraries; install the DLPack header (libdlpack-dev) and build again");
 }
 
 }  // namespace warpgauge::harness
