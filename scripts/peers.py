@@ -1,183 +1,220 @@
-"""Inputs, float64 results and implementations of each operator, for bench_peers.py.
+"""Other libraries' kernels, as a plug-in. One that is not installed is skipped.
 
-An implementation takes one set of inputs and returns the call to time, which gives the outputs to check.
+WARPGAUGE_SSE_MODULE names a Python file with SSE's own Triton kernels.
 """
 
 import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import ModuleType
+from functools import cache, lru_cache, partial, wraps
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import float64_ops
-import warpgauge
+from warpgauge.plugin import Skip, kernel
 
-Axes = dict[str, int]
-Function = Callable[..., Sequence[Tensor]]
-Implementation = Callable[[list[Tensor]], Callable[[], Sequence[Tensor]]]
-
-
-@dataclass
-class Problem:
-    make_inputs: Callable[[], list[Tensor]]
-    exact: Implementation
-    implementations: dict[str, Implementation]
-    sample: Callable[[Tensor], Tensor] = lambda tensor: tensor[:4]  # The part that is held against float64.
+Function = Callable[..., Any]
+Tensors = Sequence[Tensor]
 
 
-def imported(module: str, name: str) -> Callable[..., Any]:
-    """Imports on first use, so that a missing peer costs only its own row."""
-    return lambda *arguments, **options: getattr(importlib.import_module(module), name)(*arguments, **options)
+def imported(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise Skip(f"missing: {error}") from None
 
 
-def forward(function: Function) -> Implementation:
-    return lambda inputs: lambda: function(*inputs)
+@lru_cache(maxsize=1)
+def compiled(function: Function, _case: str) -> Function:
+    """Afresh for each case, as PyTorch stops compiling a function after a few shapes."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
 
 
-def backward(function: Function, leaves: int, checked: int) -> Implementation:
-    """Times the backward pass alone. The inputs after the leaves are the incoming gradients."""
+def in_pytorch(op: str, omits: Sequence[str] = ()) -> Callable[[Function], Function]:
+    """Declares a function twice: as it is, and compiled."""
 
-    def prepare(inputs: list[Tensor]) -> Callable[[], Sequence[Tensor]]:
-        variables = [tensor.detach().requires_grad_() for tensor in inputs[:leaves]]
-        outputs = function(*variables)
-        return lambda: torch.autograd.grad(outputs, variables, inputs[leaves:], retain_graph=True)[:checked]
+    def declare(function: Function) -> Function:
+        @wraps(function)
+        def set_up(**given: Any) -> Function:
+            case = [(one.shape, one.dtype) if isinstance(one, Tensor) else one for one in given.values()]
+            return partial(compiled(function, str(case)), **given)
 
-    return prepare
+        kernel(op, name="pytorch", omits=omits)(function)
+        kernel(op, name="torch_compile", omits=omits, setup=True)(set_up)
+        return function
 
-
-def with_pytorch(function: Function, wrap: Callable[[Function], Implementation]) -> dict[str, Implementation]:
-    return {"pytorch": wrap(function), "torch.compile": wrap(torch.compile(function, dynamic=False))}
-
-
-def normal(dtype: torch.dtype, *shape: int) -> Tensor:
-    return torch.randn(shape, dtype=dtype, device="cuda")
+    return declare
 
 
-def softmax(axes: Axes, dtype: torch.dtype, is_backward: bool, _sse_module: ModuleType | None) -> Problem:
-    def wrap(function: Function) -> Implementation:
-        return backward(function, 1, 1) if is_backward else forward(function)
+@in_pytorch("softmax_fwd")
+def softmax(x: Tensor) -> Tensor:
+    return x.softmax(-1)
 
-    def plain(x: Tensor) -> list[Tensor]:
-        return [x.softmax(-1)]
 
-    liger, quack = imported("liger_kernel.transformers.functional", "liger_softmax"), imported("quack", "softmax")
-    implementations = {"tuned": wrap(lambda x: [warpgauge.softmax(x)]), **with_pytorch(plain, wrap)}
-    implementations |= {"liger": wrap(lambda x: [liger(x)]), "quack": wrap(lambda x: [quack(x)])}
-    return Problem(
-        lambda: [normal(dtype, axes["rows"], axes["cols"]) for _ in range(1 + is_backward)],
-        wrap(plain),
-        implementations,
+@in_pytorch("softmax_bwd")
+def softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
+    return torch._softmax_backward_data(dy, y, -1, y.dtype)
+
+
+@kernel("softmax_fwd", name="liger")
+def liger_softmax(x: Tensor) -> Tensor:
+    return imported("liger_kernel.ops.softmax")._softmax_forward(x)[0]
+
+
+@kernel("softmax_bwd", name="liger", setup=True)
+def liger_softmax_backward(y: Tensor, dy: Tensor) -> Function:
+    liger = imported("liger_kernel.ops.softmax")
+    return partial(liger._softmax_backward, dy, y, *liger._softmax_forward(y)[1:])
+
+
+@kernel("softmax_fwd", name="quack")
+def quack_softmax(x: Tensor) -> Tensor:
+    return imported("quack.softmax").softmax_fwd(x)
+
+
+@kernel("softmax_bwd", name="quack")
+def quack_softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
+    return imported("quack.softmax").softmax_bwd(dy, y)
+
+
+@in_pytorch("topk_fwd", omits=["bitmatrix"])
+def topk(x: Tensor, k: int, apply_softmax: bool = True) -> Tensors:
+    values, columns = x.topk(k, sorted=False)
+    return values.softmax(-1) if apply_softmax else values, columns
+
+
+@in_pytorch("topk_bwd")
+def topk_backward(x: Tensor, y_indx: Tensor, dy_vals: Tensor, apply_softmax: bool = True) -> Tensor:
+    columns = y_indx.long()
+    if apply_softmax:
+        y = x.gather(1, columns).softmax(-1, torch.float32)
+        dy_vals = torch._softmax_backward_data(dy_vals.float(), y, -1, y.dtype).to(x.dtype)
+    return torch.zeros_like(x).scatter_(1, columns, dy_vals)
+
+
+@kernel("topk_fwd", name="triton_kernels", omits=["bitmatrix"])
+def triton_topk(x: Tensor, k: int, apply_softmax: bool = True) -> Tensors:
+    """Its `topk` would also build the dispatch tables. Its bitmatrix is timed, but not checked."""
+    return imported("triton_kernels.topk").topk_forward(x, k, apply_softmax)[:2]
+
+
+@kernel("topk_bwd", name="triton_kernels")
+def triton_topk_backward(x: Tensor, y_indx: Tensor, dy_vals: Tensor, apply_softmax: bool = True) -> Tensor:
+    return imported("triton_kernels.topk").topk_backward(x, y_indx, dy_vals, y_indx.shape[1], None, apply_softmax)
+
+
+@in_pytorch("router_fwd")
+def route(
+    x: Tensor,
+    k: int,
+    bias: Tensor | None = None,
+    score: str = "softmax",
+    groups: int = 1,
+    groups_kept: int | None = None,
+    renormalize: bool = True,
+    scale: float = 1,
+) -> Tensors:
+    scores = float64_ops.SCORES[score](x.float())
+    keys = scores if bias is None else scores + bias
+    if groups_kept not in (None, groups):
+        grouped = keys.unflatten(1, (groups, -1))
+        best = grouped.topk(1 if bias is None else 2).values.sum(-1).topk(groups_kept, sorted=False).indices
+        stays = torch.zeros_like(grouped[..., 0], dtype=torch.bool).scatter_(1, best, True)
+        keys = grouped.where(stays[..., None], -torch.inf).flatten(1)
+    ids = keys.topk(k).indices
+    weights = scores.gather(1, ids)
+    return scale * (weights / (weights.sum(-1, keepdim=True) + 1e-20) if renormalize else weights), ids
+
+
+@in_pytorch("sse_fwd")
+def sse(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Tensors:
+    p = e.softmax(-1)
+    *expanded, mask_w, mask_r = float64_ops.sse_expand(q, k, v, g, p, num_writer, num_reader)
+    return *expanded, p, mask_w, mask_r
+
+
+@in_pytorch("sse_bwd")
+def sse_backward(q: Tensor, k: Tensor, e_out: Tensor, mask_w: Tensor, mask_r: Tensor, **incoming: Tensor) -> Tensors:
+    dq, dk, dv, dg = (incoming[f"d{name}_out"].unflatten(2, (e_out.shape[2], -1)) for name in "qkvg")
+    pairs = ((dq, e_out * mask_r), (dk, e_out * mask_w), (dv, mask_w), (dg, mask_w))
+    reads, writes = ((d * x[:, :, None]).sum((3, 4), dtype=torch.float32) for d, x in ((dq, q), (dk, k)))
+    dp = incoming["de_out"] + reads * mask_r + writes * mask_w
+    de = torch._softmax_backward_data(dp, e_out.float(), -1, dp.dtype).to(e_out.dtype)
+    return *((d * weights.to(d.dtype)[..., None, None]).sum(2) for d, weights in pairs), de
+
+
+@cache
+def sse_module() -> ModuleType:
+    path = os.environ.get("WARPGAUGE_SSE_MODULE")
+    if not path:
+        raise Skip("missing: no SSE module was given")
+    loader = importlib.machinery.SourceFileLoader("sse_peer", path)
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(
+        importlib.machinery.ModuleSpec(loader.name, loader)
     )
+    loader.exec_module(module)
+    return module
 
 
-def topk(axes: Axes, dtype: torch.dtype, is_backward: bool, _sse_module: ModuleType | None) -> Problem:
-    def wrap(function: Function) -> Implementation:
-        return backward(function, 1, 1) if is_backward else forward(function)
+@kernel("sse_fwd", name="sse_triton")
+def triton_sse(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Tensors:
+    return sse_module().softmax_and_mask(q, k, v, g, e, num_writer, num_reader)
 
-    def plain(x: Tensor) -> list[Tensor]:
-        """Leaves out the bitmatrix, which favours this peer."""
-        return [x.gather(1, x.topk(k, sorted=False).indices.sort().values).softmax(-1)]
 
-    def upstream(x: Tensor) -> Sequence[Tensor]:
-        """Its `topk` would also build the dispatch tables, which ours leaves until they are read."""
-        return importlib.import_module("triton_kernels.topk").TopK.apply(x, k, True, 1, None, None, False)[:1]
-
-    rows, k = axes["rows"], axes["k"]
-    implementations = {"tuned": wrap(lambda x: [warpgauge.topk(x, k).vals]), **with_pytorch(plain, wrap)}
-    implementations["triton_kernels"] = wrap(upstream)
-    shapes = [(rows, axes["cols"]), (rows, k)][: 1 + is_backward]
-    return Problem(
-        lambda: [normal(dtype, *shape) for shape in shapes], wrap(lambda x: float64_ops.topk(x, k)[:1]), implementations
+@kernel("sse_bwd", name="sse_triton", setup=True)
+def triton_sse_backward(
+    q: Tensor, k: Tensor, e_out: Tensor, mask_w: Tensor, mask_r: Tensor, **incoming: Tensor
+) -> Function:
+    v, g = (incoming[name].new_zeros(*q.shape[:3], incoming[name].shape[3]) for name in ("dv_out", "dg_out"))
+    context = SimpleNamespace(
+        saved_tensors=(q, k, v, g, e_out, mask_w, mask_r),
+        num_writer=int(mask_w[0, 0].sum()),
+        num_reader=int(mask_r[0, 0].sum()),
     )
+    gradients = [incoming[f"d{name}_out"] for name in "qkvge"]
+    return lambda: sse_module().SoftmaxAndMask.backward(context, *gradients, None, None)[:5]
 
 
-def sse(axes: Axes, dtype: torch.dtype, is_backward: bool, sse_module: ModuleType | None) -> Problem:
-    def wrap(function: Function) -> Implementation:
-        return backward(function, 5, 5) if is_backward else forward(function)
-
-    def plain(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor) -> list[Tensor]:
-        p = e.softmax(-1)
-        if p.dtype != dtype:  # The selection follows the rounded probabilities, in float64 too.
-            p = p + (p.to(dtype) - p).detach()
-        return [*float64_ops.sse_expand(q, k, v, g, p, *counts)[:4], p]
-
-    def upstream(*inputs: Tensor) -> Sequence[Tensor]:
-        if sse_module is None:
-            raise ImportError("no --sse-module was given")
-        return sse_module.softmax_and_mask(*inputs, *counts)[:5]
-
-    def ours(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor) -> Sequence[Tensor]:
-        return warpgauge.softmax_and_mask(q, k, v, g, e, *counts)[:5]
-
-    counts = axes["writers"], axes["readers"]
-    batch, tokens, heads, width, partitions = (
-        axes[name] for name in ("batch", "tokens", "heads", "head_dim", "partitions")
-    )
-    shapes: list[tuple[int, ...]] = []
-    for count in (heads, partitions * heads)[: 1 + is_backward]:
-        shapes += [*[(batch, tokens, count, width)] * 4, (batch, tokens, partitions)]
-    implementations = {"tuned": wrap(ours), **with_pytorch(plain, wrap), "sse_triton": wrap(upstream)}
-    return Problem(
-        lambda: [normal(dtype, *shape) for shape in shapes],
-        wrap(plain),
-        implementations,
-        lambda tensor: tensor[:4, :16],
-    )
+@in_pytorch("rwkv7_fwd")
+def rwkv7_step(
+    r: Tensor, w: Tensor, k: Tensor, v: Tensor, kk: Tensor, a: Tensor, initial_state: Tensor, T: int
+) -> Tensors:
+    if T != 1:
+        raise Skip("plain PyTorch runs RWKV-7 only for decoding")
+    o, state = float64_ops.rwkv7([x.float() for x in (r, w, k, v, -kk, kk.float() * a)], initial_state, 1)
+    return o.to(v.dtype), state
 
 
-def rwkv7(axes: Axes, dtype: torch.dtype, is_backward: bool, _sse_module: ModuleType | None) -> Problem:
-    batch, tokens, heads, width = (axes[name] for name in ("batch", "tokens", "heads", "head_dim"))
-
-    def make_inputs() -> list[Tensor]:
-        r, w, k, v, kk, a, *incoming = (normal(dtype, batch, tokens, heads, width) for _ in range(6 + is_backward))
-        state = normal(torch.float32, batch, heads, width, width).transpose(1, 2)  # Heads on axis 2, for `sample`.
-        return [
-            r,
-            -0.6065 * w.sigmoid(),
-            k / 2,
-            v,
-            torch.nn.functional.normalize(kk, dim=-1),
-            a.sigmoid(),
-            state,
-            *incoming,
-        ]
-
-    def wrap(function: Callable[..., Any], gated: bool, **options: Any) -> Implementation:
-        def run(*inputs: Tensor) -> Sequence[Tensor]:
-            return function(
-                *inputs[:6],
-                scale=1.0,
-                initial_state=inputs[6].transpose(1, 2),
-                output_final_state=not is_backward,
-                **options,
-            )[:1]
-
-        def prepare(inputs: list[Tensor]) -> Callable[[], Sequence[Tensor]]:
-            if not gated:  # Not timed, which favours the peers that need a and b.
-                inputs = [*inputs[:4], -inputs[4], inputs[4] * inputs[5], *inputs[6:]]
-            return (backward(run, 7, 4) if is_backward else forward(run))(inputs)
-
-        return prepare
-
-    def plain(*inputs: Tensor, scale: float, initial_state: Tensor, output_final_state: bool) -> Sequence[Tensor]:
-        return float64_ops.rwkv7([tensor.to(initial_state.dtype) for tensor in inputs], initial_state, scale)
-
-    chunk = imported("fla.ops.rwkv7", "chunk_rwkv7")
-    implementations = {"tuned": wrap(warpgauge.fused_mul_recurrent_rwkv7, True)}
-    if tokens == 1:
-        implementations |= {
-            "pytorch": wrap(plain, False),
-            "torch.compile": wrap(torch.compile(plain, dynamic=False), False),
-        }
-    else:
-        # A promised bound on the decay lets this peer use longer chunks and more tensor-core code.
-        implementations |= {"fla_chunk": wrap(chunk, False), "fla_chunk_bounded": wrap(chunk, False, lower_bound=-0.61)}
-    if not is_backward:
-        implementations["fla_recurrent"] = wrap(imported("fla.ops.rwkv7", "fused_mul_recurrent_rwkv7"), True)
-    return Problem(make_inputs, wrap(plain, False), implementations, lambda tensor: tensor[:1, :, :1])
+def fla_rwkv7(function: str, given: dict[str, Any], **options: Any) -> Tensors:
+    if given.pop("reverse", False) or "slots" in given or "initial_state" not in given:
+        raise Skip("this peer takes states, and neither `reverse` nor a pool")
+    scale = given.pop("scale", 1.0 if "kk" in given else given["r"].shape[3] ** -0.5)
+    return getattr(imported("fla.ops.rwkv7"), function)(**given, scale=scale, output_final_state=True, **options)
 
 
-FAMILIES = {"softmax": softmax, "topk": topk, "sse": sse, "rwkv7": rwkv7}
+def declare_fla(op: str, name: str, function: str, **options: Any) -> None:
+    kernel(op, name=name)(lambda **given: fla_rwkv7(function, given, **options))
+
+
+def declare_fla_backward(name: str, **options: Any) -> None:
+    @kernel("rwkv7_dplr_bwd", name=name, setup=True)
+    def set_up(do: Tensor, dfinal_state: Tensor, **given: Any) -> Function:
+        """It saves only its inputs, so one forward call serves whatever values they are given later."""
+        leaves = {key: given[key].requires_grad_() for key in (*"rwkvab", "initial_state") if key in given}
+        outputs = fla_rwkv7("chunk_rwkv7", given, **options)
+        return partial(torch.autograd.grad, outputs, list(leaves.values()), (do, dfinal_state), retain_graph=True)
+
+
+declare_fla("rwkv7_fwd", "fla_recurrent", "fused_mul_recurrent_rwkv7")
+declare_fla("rwkv7_dplr_fwd", "fla_recurrent", "fused_recurrent_rwkv7")
+# A promised bound on the decay lets this peer use longer chunks and more tensor-core code.
+for peer, promise in (("fla_chunk", {}), ("fla_chunk_bounded", {"lower_bound": -0.61})):
+    declare_fla("rwkv7_dplr_fwd", peer, "chunk_rwkv7", **promise)
+    declare_fla_backward(peer, **promise)
