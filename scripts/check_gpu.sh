@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Repeats every check that needs a GPU, and writes results/NAME.csv and results/NAME-validate.csv.
+# Repeats every check that needs a GPU, and writes results/NAME.csv, NAME-validate.csv and NAME-sweep.csv.
 # Usage: check_gpu.sh [FIXTURE_FOLDER...]   Folders are validated beside data/.
-#   STAGES           any of: build validate large ptx memcheck racecheck bench (default: all)
+#   STAGES           any of: build validate plans tests large ptx memcheck racecheck bench sweeps python (default: all)
 #   RESULTS          the reports' path without .csv (default: results/h100)
 #   WARPGAUGE_BUILD  the build folder (default: build)
 set -euo pipefail
@@ -15,14 +15,40 @@ trap 'rm -rf "$scratch"' EXIT
 
 stage_build() { WARPGAUGE_TARGET=all scripts/build.sh; }
 
+# Small cases mostly wait for the host, so the operators run side by side.
+sweep_each() {
+  "$program" list | awk 'NR > 1 { print $1 }' |
+    xargs -P "$(nproc)" -I {} "$program" validate --sweep --op {} --require-gpu "$@"
+}
+
 stage_validate() {
   "$program" validate "${fixtures[@]}" --require-gpu --csv "$scratch/all.csv" | tail -n 12
-  # Small cases mostly wait for the host, so the operators run side by side.
-  "$program" list | awk 'NR > 1 { print $1 }' |
-    xargs -P "$(nproc)" -I {} "$program" validate --sweep --op {} --require-gpu --csv "$scratch/sweep-{}.csv"
-  "$program" validate --sweep --op rwkv7 --impl tuned --variant shared_99k --require-gpu --csv "$scratch/sweep-99k.csv"
+  sweep_each --csv "$scratch/sweep-{}.csv"
   tail -qn +2 "$scratch"/sweep-*.csv >>"$scratch/all.csv"
   mv "$scratch/all.csv" "$results-validate.csv"
+}
+
+stage_plans() {
+  sweep_each --impl tuned --variant all --once
+  for architecture in sm_80 sm_86; do sweep_each --impl tuned --as-device "$architecture"; done
+}
+
+# Into a folder of its own, so that the tests see this checkout and not an older install.
+install_package() {
+  [[ -d $scratch/package ]] || python3 -m pip install --quiet --no-build-isolation --no-deps --target "$scratch/package" \
+    --config-settings=cmake.define.WARPGAUGE_PROGRAM=OFF .
+  export PYTHONPATH=$scratch/package${PYTHONPATH:+:$PYTHONPATH}
+}
+
+stage_tests() {
+  install_package
+  for tests in tests/cli/test_gpu.py tests/python; do
+    WARPGAUGE_BUILD=$build python3 -B -m pytest -q -rs -p no:cacheprovider "$tests" | tee "$scratch/log"
+    if tail -n 1 "$scratch/log" | grep -q skipped; then
+      echo "error: $tests skipped some tests" >&2
+      return 1
+    fi
+  done
 }
 
 # Above 2^32 elements, outputs above 2^31, more than 65,535 sequence-heads, and several ranks.
@@ -65,17 +91,21 @@ stage_memcheck() {
 stage_racecheck() {
   sanitized racecheck data --impl tuned,recurrent
   sanitized racecheck --op softmax --rows 2 --cols 8192,262144,4000001 --impl tuned
+  sanitized racecheck --op softmax --rows 40000 --cols 17,197 --impl tuned
   sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
+  sanitized racecheck --op topk_fwd,topk_bwd --rows 2 --cols 131072 --k 50,2048 --impl tuned
+  sanitized racecheck --op router --rows 3,9000 --cols 60,256 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 130 --heads 133 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 4,1000 --heads 1 --head-dim 64,128 --dtype bf16,fp16 --impl tuned
 }
 
 stage_bench() {
-  for family in softmax topk sse rwkv7; do
+  for family in softmax topk router sse rwkv7; do
     local start=$SECONDS
     local others=naive,cublas
     [[ $family == topk ]] && others=naive,cub
+    [[ $family == router ]] && others=naive
     [[ $family == rwkv7 ]] && others+=,recurrent,chunked
     "$program" bench "$family" --sample-impl "$others" --require-gpu --csv "$scratch/bench.csv" --merge
     echo "$family took $((SECONDS - start)) s"
@@ -83,7 +113,16 @@ stage_bench() {
   mv "$scratch/bench.csv" "$results.csv"
 }
 
-for stage in ${STAGES:-build validate large ptx memcheck racecheck bench}; do
+stage_sweeps() { "$program" bench --sweep --sample --require-gpu --csv "$results-sweep.csv"; }
+
+stage_python() {
+  install_package
+  scripts/bench_overhead.py
+  scripts/bench_model.py
+  scripts/bench_training.py 8x4096x64x64
+}
+
+for stage in ${STAGES:-build validate plans tests large ptx memcheck racecheck bench sweeps python}; do
   echo "== $stage"
   "stage_$stage"
 done

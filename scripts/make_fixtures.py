@@ -8,7 +8,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ class Fixture(NamedTuple):
     name: str
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
-    parameters: dict[str, float] = {}
+    parameters: dict[str, Any] = {}
 
 
 def normal(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -93,6 +93,22 @@ def topk_fixtures(name: str, x: Tensor, k: int) -> Iterator[Fixture]:
         "row_sorted_indx": order.argsort(),
     }
     yield Fixture(f"topk_routing.{name}", {"y_indx": indices.short()}, tables, {"n_cols": x.shape[1]})
+
+
+def router_fixtures(name: str, x: Tensor, biased: bool, **parameters: Any) -> Iterator[Fixture]:
+    leaves = as_leaves({"x": x})
+    bias = {"bias": torch.randn(x.shape[1]) / 10} if biased else {}
+    weights, ids = float64_ops.route(leaves["x"], bias=bias.get("bias"), **parameters)
+    yield Fixture(f"router_fwd.{name}", {"x": x} | bias, {"weights": weights.float(), "ids": ids.int()}, parameters)
+    dweights = torch.randn(weights.shape)
+    yield Fixture(
+        f"router_bwd.{name}",
+        {"x": x, "ids": ids.int(), "dweights": dweights},
+        {"dx": gradients([weights], [dweights], leaves)["dx"].to(x.dtype)},
+        {key: parameters.get(key) for key in ("score", "renormalize", "scale")},
+    )
+    layout = {"n_cols": x.shape[1], "block": 2 * parameters["k"]}
+    yield Fixture(f"router_blocks.{name}", {"ids": ids.int()}, float64_ops.router_blocks(ids, **layout), layout)
 
 
 def sse_fixtures(name: str, dtype: torch.dtype, router: torch.dtype, partitions: int) -> Iterator[Fixture]:
@@ -165,6 +181,10 @@ def all_fixtures() -> Iterator[Fixture]:
     yield from rwkv7_fixtures("bf16_packed", torch.bfloat16, 64, 64, [0, 19, 70], dplr=True)
     yield from rwkv7_fixtures("fp16_packed", torch.float16, 40, 24, [0, 1, 9, 45], dplr=False)
     yield from rwkv7_fixtures("fp32", torch.float32, 32, 48, [0, 35], dplr=True)
+    grouped = {"score": "sigmoid", "groups": 8, "groups_kept": 4, "scale": 2.5}
+    yield from router_fixtures("bf16_grouped", normal(torch.bfloat16, 37, 256), True, k=8, **grouped)
+    yield from router_fixtures("fp16_softmax", normal(torch.float16, 37, 60), False, k=4, renormalize=False)
+    yield from router_fixtures("fp32_softplus", normal(torch.float32, 37, 384), True, k=6, score="sqrt_softplus")
 
 
 def main() -> None:

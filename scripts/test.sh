@@ -8,6 +8,10 @@ if ! "$python" -c 'import h5py, pytest' 2>/dev/null; then
   scripts/install_packages.sh python3-h5py python3-pytest
   python=/usr/bin/python3
 fi
+# Python plug-ins need its shared library, which Debian packs apart from the program.
+if [[ $("$python" apps/python/plugin_host/probe.py) == *"no shared library"* ]]; then
+  scripts/install_packages.sh libpython3-dev
+fi
 scripts/install_packages.sh git
 WARPGAUGE_TARGET=all scripts/build.sh -DWARPGAUGE_TEST_PYTHON="$python" "$@"
 ctest --test-dir "${WARPGAUGE_BUILD:-build}" --output-on-failure --parallel "$(nproc)"

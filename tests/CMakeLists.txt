@@ -38,3 +38,15 @@ foreach(file IN LISTS cli_tests)
   set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT WARPGAUGE_BUILD=${PROJECT_BINARY_DIR}
                                               SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
 endforeach()
+
+# The PyTorch package on the emulator, if the tests' Python has PyTorch.
+if(TARGET emulated_native)
+  execute_process(COMMAND ${WARPGAUGE_TEST_PYTHON} -c "import torch" RESULT_VARIABLE lacks_torch ERROR_QUIET)
+  file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
+  foreach(file IN LISTS python_tests)
+    get_filename_component(name ${file} NAME_WE)
+    add_test(NAME python.${name} COMMAND ${WARPGAUGE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${file})
+    set_tests_properties(python.${name} PROPERTIES ENVIRONMENT WARPGAUGE_EMULATED=${PROJECT_BINARY_DIR} DISABLED ${lacks_torch}
+                                                   SKIP_REGULAR_EXPRESSION "(^|\n)[0-9]+ skipped")
+  endforeach()
+endif()

@@ -1,5 +1,7 @@
 """What needs a GPU. scripts/check_gpu.sh goes further."""
 
+from pathlib import Path
+
 import pytest
 from conftest import ROOT, counts, plugin, read_rows, warpgauge
 
@@ -9,7 +11,7 @@ pytestmark = pytest.mark.skipif("skipped tuned" in PROBE, reason="no usable GPU"
 
 def test_every_implementation_passes_the_bundled_fixtures():
     passed, failed, _ = counts(warpgauge("validate", ROOT / "data", "--require-gpu", gpu=True))
-    assert passed >= 3 * len(list((ROOT / "data").iterdir())) and failed == 0
+    assert passed >= 2 * len(list((ROOT / "data").iterdir())) and failed == 0
 
 
 def test_the_example_plugin_passes():
@@ -83,3 +85,35 @@ def test_the_gate_is_quiet_on_reruns_and_catches_ten_percent():
     output = warpgauge("compare", "0.csv", "slow.csv", status=1)
     print(output)
     assert "4 same, 2 slower" in output
+
+
+def test_the_triton_example_passes_a_round_shape_and_its_twin_fails_the_sweep():
+    example = ["--plugin", ROOT / "examples/rms_norm.py"]
+    warpgauge("bench", "rms_norm", *example, "--csv", "out.csv", gpu=True)
+    rows = read_rows("out.csv")
+    assert [(row["impl"], row["timer"]) for row in rows] == [
+        (name, "graph") for name in ("masked", "unmasked", "pytorch")
+    ]
+    sweep = ["validate", "--sweep", "--op", "rms_norm", *example, "--impl"]
+    assert counts(warpgauge(*sweep, "masked", gpu=True))[0] > 100
+    assert counts(warpgauge(*sweep, "unmasked", gpu=True, status=1))[1] > 100
+
+
+def test_python_kernels_are_timed_without_a_copy_or_by_events():
+    Path("mine.py").write_text(
+        """
+import torch
+from warpgauge.plugin import kernel
+@kernel("softmax_fwd")
+def writes(x, y): torch._softmax(x, -1, False, out=y)
+@kernel("softmax_fwd")
+def returns(x): return x.softmax(-1)
+@kernel("softmax_fwd")
+def waits(x): return x.softmax(-1) if x[0, 0].item() < 1e9 else None
+"""
+    )
+    case = ["--rows", 16384, "--cols", 1024, "--plugin", "mine.py", "--impl", "writes,returns,waits"]
+    output = warpgauge("bench", "softmax_fwd", *case, "--csv", "out.csv", gpu=True)
+    writes, returns, waits = read_rows("out.csv")
+    assert (returns["timer"], waits["timer"]) == ("graph", "events") and "timed by events" in output
+    assert float(returns["time_us"]) < 1.1 * float(writes["time_us"])

@@ -60,6 +60,16 @@ def test_kernels_write_or_return_their_outputs():
     assert counts(output) == (64, 0, 32) and "its dtypes leave out bf16" in output
 
 
+def test_a_gradient_may_rely_on_probabilities_that_sum_to_one():
+    mine = write(
+        """
+        @kernel("softmax_bwd", device="cpu")
+        def by_differences(y, dy): return y * np.einsum("rj,rij->ri", y, dy[:, :, None] - dy[:, None], dtype=float)
+        """
+    )
+    assert counts(warpgauge("validate", "--op", "softmax_bwd", *SMALL, *mine, "--impl", "by_differences")) == (1, 0, 0)
+
+
 def test_each_fault_costs_one_row_and_shows_where():
     faults = {
         "raises": ("1 / 0", r'ZeroDivisionError.*\n.*"[^"]*mine.py", line \d+, in raises'),

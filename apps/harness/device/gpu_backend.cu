@@ -21,15 +21,15 @@ __global__ void generate_kernel(View view, int64_t count, Fill fill, uint64_t ke
 }
 
 // A warp takes a line.
-__global__ void unit_lines_kernel(View view, int64_t count, Fill fill, uint64_t key) {
+__global__ void normalised_lines_kernel(View view, int64_t count, Fill fill, uint64_t key) {
   const int64_t length = view.shape[view.rank - 1];
   for (int64_t start = first_position() / 32 * length; start < count; start += grid_size() / 32 * length) {
     const int64_t first = start + threadIdx.x % 32;
-    float squares = 0;
-    for (int64_t at = first; at < start + length; at += 32) squares += square_at(fill, key, at);
-    for (int step = 16; step > 0; step /= 2) squares += __shfl_xor_sync(~0U, squares, step);
+    float total = 0;
+    for (int64_t at = first; at < start + length; at += 32) total += share_of_total(fill, key, at);
+    for (int step = 16; step > 0; step /= 2) total += __shfl_xor_sync(~0U, total, step);
     for (int64_t at = first; at < start + length; at += 32)
-      store_element(view.at(at), view.type, fill_value(fill, key, at, length, squares));
+      store_element(view.at(at), view.type, fill_value(fill, key, at, length, total));
   }
 }
 
@@ -115,7 +115,7 @@ class CudaBackend final : public GpuBackend {
   }
 
   void generate(const View& view, const Fill& fill, uint64_t seed) override {
-    for_each(stream_.get(), fill.kind == Fill::Kind::unit_lines ? unit_lines_kernel : generate_kernel, view, fill,
+    for_each(stream_.get(), needs_line_total(fill) ? normalised_lines_kernel : generate_kernel, view, fill,
              key_of(fill, seed));
   }
 

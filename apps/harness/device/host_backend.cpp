@@ -44,11 +44,11 @@ class HostBackend final : public Backend {
     const int64_t length = view.shape[view.rank - 1];
     in_blocks(view.count() / length, length, [&](int64_t line) {
       const int64_t first = line * length;
-      float squares = 0;
-      for (int64_t at = first; fill.kind == Fill::Kind::unit_lines && at < first + length; ++at)
-        squares += square_at(fill, key, at);
+      double total = 0;
+      for (int64_t at = first; needs_line_total(fill) && at < first + length; ++at)
+        total += share_of_total(fill, key, at);
       for (int64_t at = first; at < first + length; ++at)
-        store_element(view.at(at), view.type, fill_value(fill, key, at, length, squares));
+        store_element(view.at(at), view.type, fill_value(fill, key, at, length, static_cast<float>(total)));
     });
   }
 

@@ -13,7 +13,7 @@ struct Fill {
     sigmoid,        // From `low` to `high` along the sigmoid of a normal value.
     levels,         // Whole numbers between `low` and `high`, so many are equal.
     rising,         // Lines that rise from `low` to `high`.
-    probabilities,  // Positive lines that sum to about 1.
+    probabilities,  // Positive lines that sum to 1.
     unit_lines,     // Lines of length 1, each element then scaled by a uniform value between `low` and `high`.
     distinct,       // Lines of different whole numbers below `high`; ascending if `low` is 0.
     mask,           // Lines with `high` ones. Masks that share a stream are nested.
@@ -43,14 +43,18 @@ WARPGAUGE_ANYWHERE float normal_at(const Fill& fill, uint64_t key, int64_t posit
 
 WARPGAUGE_ANYWHERE uint64_t key_of(const Fill& fill, uint64_t seed) { return scramble(scramble(seed) ^ fill.stream); }
 
-// One element's share of the `line_squares` that unit lines need.
-WARPGAUGE_ANYWHERE float square_at(const Fill& fill, uint64_t key, int64_t position) {
+WARPGAUGE_ANYWHERE bool needs_line_total(const Fill& fill) {
+  return fill.kind == Fill::Kind::probabilities || fill.kind == Fill::Kind::unit_lines;
+}
+
+// One element's share of the total by which its line is normalised.
+WARPGAUGE_ANYWHERE float share_of_total(const Fill& fill, uint64_t key, int64_t position) {
   const float value = normal_at(fill, key, position);
-  return value * value;
+  return fill.kind == Fill::Kind::probabilities ? expf(value) : value * value;
 }
 
 WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t key, int64_t position, int64_t line_length,
-                                    float line_squares = 0) {
+                                    float line_total = 0) {
   const uint64_t bits = scramble(scramble(key) + position);
   if (fill.rare_share > 0 && unit_interval(bits >> 32) < fill.rare_share) return fill.rare_value;
   const float span = fill.high - fill.low;
@@ -68,9 +72,9 @@ WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t key, int64_t posi
       return fill.low + span * (static_cast<float>(position % line_length) + unit_interval(bits)) /
                             static_cast<float>(line_length);
     case Fill::Kind::probabilities:
-      return expf(normal_at(fill, key, position) - 0.5F) / static_cast<float>(line_length);
+      return share_of_total(fill, key, position) / line_total;
     case Fill::Kind::unit_lines:
-      return uniform * normal_at(fill, key, position) / sqrtf(line_squares + 1e-30F);
+      return uniform * normal_at(fill, key, position) / sqrtf(line_total + 1e-30F);
     default:
       break;
   }

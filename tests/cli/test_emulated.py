@@ -1,0 +1,66 @@
+"""The GPU kernels' own code, on the emulator. It has no tensor cores, and says nothing about speed."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, ROOT, counts, read_rows, warpgauge
+
+PROGRAM = "tests/emulator/warpgauge-emulated"
+pytestmark = pytest.mark.skipif(not (BUILD / PROGRAM).exists(), reason="this build has no CUDA")
+
+
+def emulated(*arguments, **options):
+    return warpgauge(*arguments, program=PROGRAM, **options)
+
+
+def test_the_bundled_fixtures_pass():
+    files = [path for path in (ROOT / "data").iterdir() if "gpt2_logits" not in path.name]
+    assert counts(emulated("validate", *files, "--impl", "tuned")) == (len(files), 0, 0)
+
+
+@pytest.mark.parametrize("family", ["softmax", "topk", "router", "sse"])
+@pytest.mark.parametrize(("architecture", "shard"), [("sm_90", "1/4"), ("sm_86", "2/12")])
+def test_part_of_the_sweep_passes(family, architecture, shard):
+    sweep = ["validate", "--sweep", "--op", family, "--impl", "tuned", "--once", "--shard", shard]
+    passed, failed, _ = counts(emulated(*sweep, "--as-device", architecture, "--csv", "out.csv"))
+    assert passed >= 10 and failed == 0 and read_rows("out.csv")[0]["device"].endswith(f"planning as {architecture}")
+
+
+def test_the_recurrent_kernels_pass_at_each_size():
+    sizes = ["--tokens", 37, "--heads", 1, "--head-dim", "5,64,100,256", "--value-dim", "20,130", "--dtype", "fp32"]
+    assert counts(emulated("validate", "--op", "rwkv7_fwd,rwkv7_dplr_bwd", *sizes, "--impl", "tuned", "--once")) == (
+        16,
+        0,
+        0,
+    )
+
+
+def test_another_gpus_plan_differs_and_an_unknown_one_is_refused():
+    def kernel_as(architecture):
+        case = ["--op", "softmax_fwd", "--rows", 1, "--cols", 200000, "--impl", "tuned", "--once"]
+        emulated("validate", *case, "--as-device", architecture, "--csv", "out.csv")
+        return read_rows("out.csv")[0]["kernel"]
+
+    assert kernel_as("sm_86") == "two_pass" != kernel_as("sm_90")
+    assert re.search("unknown --as-device 'sm_70'", emulated("validate", "--sweep", "--as-device", "sm_70", status=2))
+
+
+@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="no PyTorch")
+def test_pytorch_kernels_get_views_of_the_guarded_buffers():
+    Path("mine.py").write_text(
+        """
+import torch
+from warpgauge.plugin import kernel
+@kernel("softmax_fwd")
+def writes(x, y): y.copy_(x.softmax(-1))
+@kernel("softmax_fwd")
+def returns(x): return x.softmax(-1)
+@kernel("softmax_fwd")
+def scribbles(x): return x.sub_(1).softmax(-1)
+"""
+    )
+    case = ["--rows", 3, "--cols", 50, "--in-padding", 7, "--offset", 1, "--plugin", "mine.py"]
+    output = emulated("bench", "softmax_fwd", *case, "--impl", "writes,returns,scribbles", status=1)
+    assert counts(output) == (2, 1, 0) and "changed its input x" in output
