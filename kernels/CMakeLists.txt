@@ -3,7 +3,7 @@ add_library(warpgauge_kernels STATIC
   router/backward.cu router/blocks.cu router/forward.cu router/plan.cpp
   rwkv7/chunked/backward.cu rwkv7/chunked/carry.cu rwkv7/chunked/forward.cu rwkv7/chunked/scan.cu
   rwkv7/decode.cu rwkv7/few_tokens.cu rwkv7/plan.cpp
-  rwkv7/recurrent_backward.cu rwkv7/recurrent_forward.cu rwkv7/rwkv7.cu
+  rwkv7/recurrent/backward.cu rwkv7/recurrent/forward.cu rwkv7/recurrent/sweeps.cu rwkv7/rwkv7.cu
   softmax/plan.cpp softmax/softmax.cu
   sse/backward.cu sse/forward.cu sse/plan.cpp
   topk/backward.cu topk/counting_sort.cu topk/forward.cu topk/plan.cpp topk/routing.cu

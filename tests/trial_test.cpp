@@ -39,11 +39,11 @@ void corrupt(const View& view, int64_t position) {
 }
 
 Case random_case(const Operator& op, Random& random, int64_t fewest_elements, int64_t most_elements) {
-  for (;;) {
+  for (int attempt = 0;; ++attempt) {
     std::vector<Point> points = op.sweep(random);
     Point point = points[random.between(0, std::ssize(points) - 1)];
     point.axes.erase("ranks");
-    point.axes[Operator::declares(op.axes, "rows") ? "rows" : "heads"] *= random.pick({1, 7, 60});
+    point.axes[Operator::declares(op.axes, "rows") ? "rows" : "heads"] *= random.pick({1, 7, 60}) * (1 + attempt / 100);
     Case problem = make_case(op, point.axes, point.dtype, random.between(1, 1000));
     const bool all_filled =
         std::ranges::all_of(problem.outputs, [](const TensorSpec& spec) { return count_of(spec.shape) > 0; });

@@ -48,7 +48,7 @@ bool ask_whether_cluster_fits(const void* kernel, const Grid& grid) {
 
 const Device& actual_device() {
   constexpr int kMostDevices = 64;
-  static const Device unknown;
+  static const Device unknown{};
   static Device devices[kMostDevices];
   static std::once_flag queried[kMostDevices];
   int index = 0;

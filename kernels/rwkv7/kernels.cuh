@@ -12,9 +12,15 @@ inline constexpr int kSharedOnEveryGpu = (99 << 10) - kStaticShared;
 
 Status launch_decode(const Rwkv7Forward& args, Stream stream);
 Status launch_few_tokens(const Rwkv7Forward& args, Stream stream);
-Status launch_recurrent(const Rwkv7Forward& args, const char* variant, Stream stream);
-Status launch_recurrent(const Rwkv7Backward& args, float* scratch, Stream stream);
-size_t recurrent_backward_scratch(const Rwkv7Inputs& in);
+
+namespace recurrent {
+
+Status launch_forward(const Rwkv7Forward& args, RecurrentLayout layout, Stream stream);
+// Makes the checkpoints unless they are `saved`, and takes as many heads at a time as the scratch has room for.
+Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, Workspace scratch, Stream stream);
+size_t scratch_per_head(const Rwkv7Inputs& in);
+
+}  // namespace recurrent
 
 namespace chunked {
 

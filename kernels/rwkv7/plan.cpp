@@ -103,9 +103,22 @@ Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summar
           crew_for(config, summary, summary_blocks(sequences * in.heads, segments), device)};
 }
 
+bool has_room(const Rwkv7Inputs& in, Room room, const Device& device) {
+  return config_for(in).size > 0 && crew_for(config_for(in), room, 1, device).slots > 0;
+}
+
 bool can_chunk(const Rwkv7Inputs& in, Room room, const Device& device) {
-  return device.tensor_cores && config_for(in).size > 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b) &&
-         crew_for(config_for(in), room, 1, device).slots > 0;
+  return has_room(in, room, device) && device.tensor_cores && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b);
+}
+
+// With few heads, narrow blocks spread the columns over more of the chip.
+Plan recurrent_plan(const Rwkv7Inputs& in, int directions, const Device& device) {
+  using enum RecurrentLayout;
+  const bool few = directions * in.sequences * in.heads * ceil_div(in.value_dim, 64) <= device.multiprocessors;
+  if (in.key_dim <= 64 && few) return {.layout = k64_v32_helped};
+  if (in.key_dim <= 64) return {.layout = in.value_dim <= 32 ? k64_v32 : k64_v64};
+  if (in.key_dim <= 128) return {.layout = few ? k128_v16 : k128_v64};
+  return {.layout = k256_v32};
 }
 
 bool is_short(const Rwkv7Inputs& in) { return in.tokens <= kMostFewTokens * in.sequences; }
@@ -137,13 +150,9 @@ bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
   return can_chunk(in, backward_room(config_for(in)), device);
 }
 
-// With few heads, narrow blocks spread the columns over more of the chip.
-Plan recurrent_plan(const Rwkv7Inputs& in, const Device& device) {
-  const bool few = in.sequences * in.heads * ceil_div(in.value_dim, 64) <= device.multiprocessors;
-  if (in.key_dim <= 64 && few) return {.variant = "k64_v32_helped"};
-  if (in.key_dim <= 64) return {.variant = in.value_dim <= 32 ? "k64_v32" : "k64_v64"};
-  if (in.key_dim <= 128) return {.variant = few ? "k128_v16" : "k128_v64"};
-  return {.variant = "k256_v32"};
+// Where only pointers can call for the recurrent kernels, those get little room, so that other calls pay little for it.
+int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device) {
+  return has_room(in, backward_room(config_for(in)), device) ? static_cast<int>(ceil_div(in.heads, 16)) : in.heads;
 }
 
 Plan plan(const Rwkv7Forward& args, const Device& device) {
@@ -158,7 +167,7 @@ Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Room room{config_for(in).slot_bytes()};
   if (!can_chunk(in, room, device) || !aligned_to(16, args.o) ||
       (args.checkpoints.data != nullptr && !trains_chunked(in, device)))
-    return recurrent_plan(in, device);
+    return recurrent_plan(in, 1, device);
   return chunked_plan(in, args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : forward_split(in, device), room,
                       room, device);
 }
@@ -167,7 +176,7 @@ Plan plan(const Rwkv7Backward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   if (!trains_chunked(in, device) ||
       !aligned_to(16, args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db))
-    return {};
+    return recurrent_plan(in, 2, device);
   const Config config = config_for(in);
   return chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
 }

@@ -9,6 +9,14 @@ namespace warpgauge::rwkv7 {
 
 enum class Kernel { decode, few_tokens, recurrent, chunked };
 
+// Named by the padded K and the columns of a block.
+enum class RecurrentLayout { k64_v64, k64_v32_helped, k64_v32, k128_v64, k128_v16, k256_v32 };
+struct RecurrentVariant {
+  const char* name;
+};
+inline constexpr RecurrentVariant kRecurrentVariants[] = {{"k64_v64"},  {"k64_v32_helped"}, {"k64_v32"},
+                                                          {"k128_v64"}, {"k128_v16"},       {"k256_v32"}};
+
 // Sequences are cut into segments that run at the same time.
 struct TimeSplit {
   int tokens = 0;     // Of one segment. Zero if nothing is cut.
@@ -28,7 +36,7 @@ struct Plan {
   chunked::Config config;
   TimeSplit split;
   Crew crew, summary_crew;
-  const char* variant = nullptr;  // Of the recurrent forward kernel.
+  RecurrentLayout layout = RecurrentLayout::k256_v32;
 };
 
 // The configuration that serves these sizes and types, or one of size 0.
@@ -38,8 +46,9 @@ TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device);
 TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device);
 // Whether checkpoints have the chunked kernels' format. Both passes must agree, so only the inputs decide.
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device);
+// What the backward call's workspace is sized for, whatever its pointers' alignment.
+int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device);
 
-Plan recurrent_plan(const Rwkv7Inputs& in, const Device& device);
 Plan plan(const Rwkv7Forward& args, const Device& device);
 Plan plan(const Rwkv7Backward& args, const Device& device);
 

@@ -70,9 +70,16 @@ bool can_save_checkpoints(const Rwkv7Inputs& in) {
 
 size_t backward_scratch_bytes(const Rwkv7Inputs& in) {
   const Device& device = current_device();
-  return round_up(std::max({recurrent_backward_scratch(in), forward_split(in, device).workspace_bytes(in),
+  const size_t heads = recurrent_heads_at_once(in, device);
+  return round_up(std::max({heads * recurrent::scratch_per_head(in), forward_split(in, device).workspace_bytes(in),
                             backward_split(in, device).workspace_bytes(in)}),
                   256);
+}
+
+Status launch_variant(const Rwkv7Forward& args, Stream stream) {
+  const RecurrentVariant* variant = find_variant(kRecurrentVariants, args.variant);
+  if (variant == nullptr) return unknown_variant();
+  return recurrent::launch_forward(args, static_cast<RecurrentLayout>(variant - kRecurrentVariants), stream);
 }
 
 Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream stream) {
@@ -84,7 +91,8 @@ Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream strea
     case Kernel::chunked:
       return chunked::launch_forward(args, chosen, stream);
     default:
-      return launch_recurrent(args, args.variant != nullptr ? args.variant : chosen.variant, stream);
+      return args.variant != nullptr ? launch_variant(args, stream)
+                                     : recurrent::launch_forward(args, chosen.layout, stream);
   }
 }
 
@@ -119,7 +127,7 @@ Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
   const Device device = device_for(args.variant);
   if (is_small_shared(args.variant)) p.variant = nullptr;
   if (p.variant != nullptr && p.checkpoints.data == nullptr && in.algorithm != Rwkv7Algorithm::chunked)
-    return launch_recurrent(p, p.variant, stream);
+    return launch_variant(p, stream);
   if (!can_save_checkpoints(in)) p.checkpoints = {};
   const Plan chosen = plan(p, device);
   const bool chunked = chosen.kernel == Kernel::chunked;
@@ -154,14 +162,15 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   const Workspace scratch{workspace.data, backward_scratch_bytes(in)};
   if (!saved) p.checkpoints = {static_cast<char*>(workspace.data) + scratch.bytes, needed_checkpoint_bytes(in)};
   Status status = check_workspace(p.checkpoints, needed_checkpoint_bytes(in));
-  if (status.ok() && !saved) {
-    Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints, .workspace = scratch};
-    if (!chunked) rebuild.in.r = in.k;  // States do not depend on r, so this pass need not fetch it from memory.
-    status = launch_planned(rebuild, chunked ? plan(rebuild, device) : recurrent_plan(in, device), stream);
-  }
   if (!status.ok()) return status;
-  return chunked ? chunked::launch_backward(p, chosen, scratch.data, stream)
-                 : launch_recurrent(p, static_cast<float*>(scratch.data), stream);
+  if (!chunked) return recurrent::launch_backward(p, saved, chosen, scratch, stream);
+  if (!saved) {
+    const Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints, .workspace = scratch};
+    status = launch_planned(rebuild, plan(rebuild, device), stream);
+  }
+  return status.ok() ? chunked::launch_backward(p, chosen, scratch.data, stream) : status;
 }
+
+const char* rwkv7_variant(int index) { return variant_name(rwkv7::kRecurrentVariants, index); }
 
 }  // namespace warpgauge

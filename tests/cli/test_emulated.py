@@ -37,6 +37,11 @@ def test_the_recurrent_kernels_pass_at_each_size():
     )
 
 
+def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
+    case = ["--tokens", 90, "--heads", 17, "--head-dim", 8, "--sequences", 5, "--tail", 3, "--reverse", "0,1"]
+    assert counts(emulated("validate", "--op", "rwkv7_bwd", *case, "--impl", "tuned", "--once")) == (2, 0, 0)
+
+
 def test_another_gpus_plan_differs_and_an_unknown_one_is_refused():
     def kernel_as(architecture):
         case = ["--op", "softmax_fwd", "--rows", 1, "--cols", 200000, "--impl", "tuned", "--once"]

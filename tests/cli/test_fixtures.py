@@ -157,7 +157,7 @@ SSE = dict.fromkeys("qkvg", TOKENS) | {"e": np.zeros((1, 4, 3))}
         ({"x": X, "y": Y[:2]}, {}, "output y has shape"),
         ({"x": X}, {"op": "topk_fwd"}, "parameter k"),
         ({"x": X}, {"op": "topk_fwd", "k": "2.5"}, "whole number"),
-        ({"inputs/x": X, "inputs/y_indx": [[1, 1]] * 4}, {"op": "topk_fwd", "k": 2}, "repeats"),
+        ({"inputs/x": X, "inputs/y_indx": [[1, 64]] * 4}, {"op": "topk_fwd", "k": 2}, "y_indx"),
         ({"inputs/x": X, "outputs/y_vals": X, "outputs/y_idx": X}, {"op": "topk_fwd", "k": 64}, "/outputs/y_indx?"),
         ({"x": X, "y_values": X}, {"op": "topk_fwd", "k": 64}, "/outputs/y_vals?"),
         ({"inputs/x": X, "inputs/y": Y}, {}, "no output named /inputs/y"),

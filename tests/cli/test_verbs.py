@@ -19,13 +19,13 @@ def test_bundled_fixtures_pass_and_cover_every_op():
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
 def test_generated_fixture_validates(op, dtype):
-    size = ["--rows", 9] if op.startswith(("softmax", "topk")) else ["--tokens", 5]
+    size = ["--rows", 9] if op.startswith(("softmax", "topk", "router")) else ["--tokens", 5]
     warpgauge("gen", op, *size, "--dtype", dtype, "-o", "case.h5")
     assert "1 passed, 0 failed" in warpgauge("validate", "case.h5")
 
 
 def test_sweep_runs_on_the_reference():
-    assert counts(warpgauge("validate", "--sweep", "--op", "sse")) == (134, 0, 402)
+    assert counts(warpgauge("validate", "--sweep", "--op", "sse")) == (145, 0, 439)
 
 
 def test_bench_crosses_axes_and_reports_skips():

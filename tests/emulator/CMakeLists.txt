@@ -1,7 +1,7 @@
 # The program and the Python module with these kernels compiled for the CPU. The others come from the real libraries, and cannot run.
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 file(GLOB emulated CONFIGURE_DEPENDS ${kernels}/router/*.cu ${kernels}/softmax/*.cu ${kernels}/sse/*.cu ${kernels}/topk/*.cu
-     ${kernels}/rwkv7/*.cu ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
+     ${kernels}/rwkv7/*.cu ${kernels}/rwkv7/recurrent/*.cu ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
      ${kernels}/baselines/topk_naive.cu)
 list(FILTER emulated EXCLUDE REGEX "/all_gather\\.cu$")
 set_source_files_properties(${emulated} PROPERTIES LANGUAGE CXX)

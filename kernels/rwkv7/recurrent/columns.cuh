@@ -1,14 +1,14 @@
-// The recurrence token by token in fp32, for any K, V and type.
+// The parts of a block that takes some columns of a state through its tokens, in fp32. Columns do not mix.
 //
 // Each thread keeps a patch of the state in registers. The lanes that share a column are in one warp, so a^T S is a few
 // shuffles, and that is all that one token waits for. The next tile of tokens is in flight meanwhile, and the sums for
 // o are finished later from shared memory.
+#pragma once
+
 #include "rwkv7/kernels.cuh"
 #include "rwkv7/states.cuh"
 
-namespace warpgauge {
-namespace rwkv7 {
-namespace {
+namespace warpgauge::rwkv7::recurrent {
 
 template <int kKeysIn, int kKeyLanesIn, int kColumnsEachIn, int kThreadsIn, bool kHasHelpersIn = false>
 struct Layout {
@@ -18,6 +18,7 @@ struct Layout {
   static constexpr int kKeyLanes = kKeyLanesIn;
   static constexpr int kColumnsEach = kColumnsEachIn;
   static constexpr int kThreads = kThreadsIn;
+  static constexpr int kBlock = kThreads * (kHasHelpers ? 2 : 1);
   static constexpr int kQuadsEach = kKeys / kKeyLanes / 4;
   static constexpr int kColumns = kThreads / kKeyLanes * kColumnsEach;
   static constexpr int kTokens = kKeys <= 128 ? 8 : 4;
@@ -143,6 +144,7 @@ struct Patch {
     return sums;
   }
 
+  // Returns a^T S.
   __device__ Columns advance(const typename L::Token& token) {
     using Quad = Vector<float>;
     const Columns v = *reinterpret_cast<const Columns*>(&token.v[column()]);
@@ -160,7 +162,39 @@ struct Patch {
         element = fmaf(b[i], sa.of[j], fmaf(k[i], v.of[j], fmaf(less[i], element, element)));
       }
     }
-    return project(token.r);
+    return sa;
+  }
+
+  // A step of the state's gradient G, with do in v's place. Returns b^T G, and this thread's part of dv.
+  __device__ Columns retreat(const typename L::Token& token, float scale, Columns& dv) {
+    Columns d_o = *reinterpret_cast<const Columns*>(&token.v[column()]);
+#pragma unroll
+    for (float& element : d_o.of) element *= scale;
+    add_outer_product(token.r, d_o);
+    Columns dsa = project(token.b);
+    dv = project(token.k);
+#pragma unroll
+    for (float& sum : dsa.of) sum = strided_sum(sum, kColumnLanes);
+    update(token.decay_less_one, [](float& element, float less, int) { element = fmaf(less, element, element); });
+    add_outer_product(token.a, dsa);
+    return dsa;
+  }
+
+ private:
+  template <class Change>
+  __device__ void update(const Vector<float>* weights, Change change) {
+#pragma unroll
+    for (int q = 0; q < L::kQuadsEach; ++q) {
+      const auto weight = Vector<float>::load(&weights[quad(q)]);
+#pragma unroll
+      for (int at = 0; at < 4 * L::kColumnsEach; ++at)
+        change(state[q][at / L::kColumnsEach][at % L::kColumnsEach], weight[at / L::kColumnsEach],
+               at % L::kColumnsEach);
+    }
+  }
+
+  __device__ void add_outer_product(const Vector<float>* weights, const Columns& columns) {
+    update(weights, [&](float& element, float weight, int j) { element = fmaf(weight, columns.of[j], element); });
   }
 };
 
@@ -192,98 +226,33 @@ __device__ void write_outputs(const Rwkv7Forward& p, const Head& head, int first
   }
 }
 
-template <class T, class L, bool kComputes, bool kMoves>
-__device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) {
+inline bool moves_quads(const Rwkv7Forward& p) {
   const Rwkv7Inputs& in = p.in;
-  auto& shared = *dynamic_shared<typename L::Shared>();
-  const Head head(in, blockIdx.x / column_tiles);
-  const int first_col = blockIdx.x % column_tiles * L::kColumns;
-  const int64_t state_size = in.key_dim * in.value_dim;
-  const auto sync_block = [] { barrier_wait<L::kThreads*(L::kHasHelpers ? 2 : 1)>(1); };
-  Patch<L> patch{};
-  const auto save = [&](auto* to) { patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; }); };
-  const HeadStates states(p, head);
-  if (first_col == 0) zero_unserved_outputs<T>(p, head, states.skipped);
-  if (states.skipped) return;
-  Prefetch<T, L> next;
-  if (kMoves) next.load(in, head, 0, first_col, aligned);
-  if (kComputes) {
-    states.initial.visit(
-        [&](const auto* from) { patch.for_each(in, first_col, [&](float& element, int at) { element = from[at]; }); });
+  return (in.key_dim | in.value_dim) % 4 == 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b, p.o);
+}
+
+// Calls `body` with values of the element type and the layout.
+template <class Body>
+Status with_layout(const Rwkv7Inputs& in, RecurrentLayout chosen, Body body) {
+  const auto with = [&]<class L>(L layout) {
+    static_assert(sizeof(typename L::Shared) <= kSharedOnEveryGpu);
+    if (in.key_dim > L::kKeys) return unsupported("K is too large for this variant");
+    return with_type(in.dtype, [&](auto element) { return body(element, layout); });
+  };
+  switch (chosen) {
+    case RecurrentLayout::k64_v64:
+      return with(Layout<64, 4, 4, 64>{});
+    case RecurrentLayout::k64_v32_helped:
+      return with(Layout<64, 8, 2, 128, true>{});
+    case RecurrentLayout::k64_v32:
+      return with(Layout<64, 8, 2, 128>{});
+    case RecurrentLayout::k128_v64:
+      return with(Layout<128, 8, 4, 128>{});
+    case RecurrentLayout::k128_v16:
+      return with(Layout<128, 16, 2, 128, true>{});
+    default:
+      return with(Layout<256, 16, 4, 128>{});
   }
-  if (kMoves) {
-    next.publish(in, shared.tokens[0]);
-    next.load(in, head, L::kTokens, first_col, aligned);
-  }
-  sync_block();
-
-  for (int step = 0, side = 0; step < head.length; step += L::kTokens, side ^= 1) {
-    if (kMoves) {
-      next.publish(in, shared.tokens[side ^ 1]);
-      next.load(in, head, step + 2 * L::kTokens, first_col, aligned);
-    }
-    if (kComputes) {
-      if (p.checkpoints.data != nullptr && step % kSegment == 0)
-        save(static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
-      const int count = min(L::kTokens, head.length - step);
-#pragma unroll L::kUnroll
-      for (int token = 0; token < count; ++token) {
-        *reinterpret_cast<typename L::Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]) =
-            patch.advance(shared.tokens[side][token]);
-      }
-    }
-    sync_block();
-    if (kMoves && p.o != nullptr) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], aligned);
-  }
-  if (kComputes) states.final.visit(save);
 }
 
-template <class T, class L>
-__global__ void __launch_bounds__(L::kThreads*(L::kHasHelpers ? 2 : 1))
-    recurrent_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, bool aligned) {
-  if (threadIdx.x < L::kThreads)
-    run<T, L, true, !L::kHasHelpers>(p, column_tiles, aligned);
-  else if constexpr (L::kHasHelpers)
-    run<T, L, false, true>(p, column_tiles, aligned);
-}
-
-template <class L>
-Status launch_layout(const char* name, const Rwkv7Forward& p, Stream stream) {
-  static_assert(sizeof(typename L::Shared) <= kSharedOnEveryGpu);
-  const Rwkv7Inputs& in = p.in;
-  if (in.key_dim > L::kKeys) return unsupported("K is too large for this variant");
-  const bool aligned =
-      (in.key_dim | in.value_dim) % 4 == 0 && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b, p.o);
-  const unsigned tiles = ceil_div(in.value_dim, L::kColumns);
-  const Grid grid{in.sequences * in.heads * tiles, L::kThreads * (L::kHasHelpers ? 2 : 1), sizeof(typename L::Shared)};
-  return with_type(in.dtype,
-                   [&]<class T>(T) { return launch(name, recurrent_kernel<T, L>, grid, stream, p, tiles, aligned); });
-}
-
-struct Tuning {
-  const char* name;
-  Status (*launch)(const char*, const Rwkv7Forward&, Stream);
-};
-
-// Named by the padded K and the columns of a block.
-constexpr Tuning kTunings[] = {
-    {"k64_v64", launch_layout<Layout<64, 4, 4, 64>>},
-    {"k64_v32_helped", launch_layout<Layout<64, 8, 2, 128, true>>},
-    {"k64_v32", launch_layout<Layout<64, 8, 2, 128>>},
-    {"k128_v64", launch_layout<Layout<128, 8, 4, 128>>},
-    {"k128_v16", launch_layout<Layout<128, 16, 2, 128, true>>},
-    {"k256_v32", launch_layout<Layout<256, 16, 4, 128>>},
-};
-
-}  // namespace
-
-Status launch_recurrent(const Rwkv7Forward& args, const char* variant, Stream stream) {
-  const Tuning* tuning = find_variant(kTunings, variant);
-  return tuning == nullptr ? unknown_variant() : tuning->launch(tuning->name, args, stream);
-}
-
-}  // namespace rwkv7
-
-const char* rwkv7_variant(int index) { return variant_name(rwkv7::kTunings, index); }
-
-}  // namespace warpgauge
+}  // namespace warpgauge::rwkv7::recurrent
