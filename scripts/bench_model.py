@@ -22,8 +22,8 @@ def seconds_of(work: Callable[[], None]) -> tuple[float, float]:
     """Before and after the switch. The two take turns, so that a drift of the host's speed hits both."""
     times: list[list[float]] = [[], []]
     for _ in range(12):
-        for own, context in zip(times, (nullcontext, switched), strict=True):
-            with context():
+        for after, own in enumerate(times):
+            with switched() if after else nullcontext():
                 torch.cuda.synchronize()
                 start = time.perf_counter()
                 work()

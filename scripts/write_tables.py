@@ -4,24 +4,27 @@
 import csv
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 Row = dict[str, str]
 Key = tuple[str, str, str]
 
 ROOT = Path(__file__).resolve().parent.parent
+FAMILIES = {"softmax": "Softmax", "topk": "Top-k", "router": "Router", "sse": "SSE", "rwkv7": "RWKV-7"}
+PEER_HEADING = "Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up"
 HEADLINES = re.compile(
-    r"softmax.*cols=50257 bf16|topk.*cols=256 k=8 bf16|sse.*tokens=4096 heads=16 head_dim=128"
-    r"|rwkv7.*batch=(8 tokens=4096|256) .*head_dim=64"
+    r"softmax_fwd.*cols=50257 bf16|topk_fwd.*=262144 cols=256 k=8 bf16|sse.*tokens=4096 heads=16 head_dim=128"
+    r"|rwkv7.*batch=8 tokens=4096 heads=64 head_dim=64 bf16"
 )
 
 
-def timed_cases(path: Path) -> dict[Key, dict[str, Row]]:
+def timed_cases(path: Path, family: str) -> dict[Key, dict[str, Row]]:
     """The timed rows of each case that `tuned` passed, by implementation."""
     cases: dict[Key, dict[str, Row]] = defaultdict(dict)
     with path.open(newline="") as file:
         for row in csv.DictReader(file):
-            if row["time_us"]:
+            if row["time_us"] and row["op"].startswith(family):
                 cases[row["op"], row["case"], row["dtype"]][row["impl"]] = row
     return {key: rows for key, rows in cases.items() if "tuned" in rows}
 
@@ -36,12 +39,14 @@ def microseconds(row: Row) -> str:
 
 def table(heading: str, lines: list[list[str]]) -> str:
     cells = heading.split("|")
+    if not lines:
+        return ""
     return "".join(f"| {' | '.join(line)} |\n" for line in [cells, ["---"] * len(cells), *lines])
 
 
-def suite_table() -> str:
+def suite_table(family: str) -> str:
     lines = []
-    for key, rows in timed_cases(ROOT / "results/h100.csv").items():
+    for key, rows in timed_cases(ROOT / "results/h100.csv", family).items():
         tuned = rows["tuned"]
         baselines = [rows.get("naive"), rows.get("cublas") or rows.get("cub")]
         speedups = [f"{time_of(row) / time_of(tuned):.1f}×" if row else "" for row in baselines]
@@ -49,20 +54,32 @@ def suite_table() -> str:
     return table("Op|Case|Type|µs|% of ceiling|Against naive|Against cuBLAS or CUB", lines)
 
 
-def peer_table(headlines_only: bool) -> str:
-    lines: list[list[str]] = []
-    losses: list[list[str]] = []
-    for key, rows in timed_cases(ROOT / "results/h100-peers.csv").items():
+def peer_lines(family: str) -> Iterator[tuple[float, list[str]]]:
+    for key, rows in timed_cases(ROOT / "results/h100-peers.csv", family).items():
         ours = rows.pop("tuned")
-        if not rows:
-            continue
-        best = min(rows.values(), key=time_of)
-        lead = round(time_of(best) / time_of(ours), 2)
-        if not headlines_only or lead < 1 or HEADLINES.match(" ".join(key)):
+        if rows:
+            best = min(rows.values(), key=time_of)
+            lead = round(time_of(best) / time_of(ours), 2)
             shown = f"{lead:.2f}×" if lead >= 1 else f"**{lead:.2f}×**"
-            section = losses if headlines_only and lead < 1 else lines
-            section.append([*key, microseconds(ours), best["impl"], microseconds(best), shown])
-    return table("Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up", lines + losses)
+            yield lead, [*key, microseconds(ours), best["impl"], microseconds(best), shown]
+
+
+def family_sections() -> str:
+    sections = []
+    for family, title in FAMILIES.items():
+        tables = suite_table(family), table(PEER_HEADING, [line for _, line in peer_lines(family)])
+        sections.append(f"## {title}\n\n" + ("\n".join(filter(None, tables)) or "Not timed.\n"))
+    return "\n".join(sections)
+
+
+def headlines() -> str:
+    lines = list(peer_lines(""))
+    chosen = [line for lead, line in lines if HEADLINES.match(" ".join(line[:3])) or lead < 0.99]
+    close = sum(lead == 0.99 for lead, _ in lines)
+    return (
+        table(PEER_HEADING, chosen)
+        + f"\nBold marks a loss. We also lose {close} of the {len(lines)} cases by about 1%.\n"
+    )
 
 
 def rewrite(path: Path, name: str, contents: str) -> None:
@@ -74,8 +91,8 @@ def rewrite(path: Path, name: str, contents: str) -> None:
 
 
 def main() -> None:
-    rewrite(ROOT / "docs/results.md", "tables", suite_table() + "\n" + peer_table(headlines_only=False))
-    rewrite(ROOT / "README.md", "headlines", peer_table(headlines_only=True))
+    rewrite(ROOT / "docs/results.md", "tables", family_sections())
+    rewrite(ROOT / "README.md", "headlines", headlines())
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def as_array(buffer: Buffer) -> np.ndarray:
     dtype = np.dtype(NUMPY_TYPES.get(buffer["dtype"], buffer["dtype"]))
     if 0 in buffer["shape"]:
         return np.empty(buffer["shape"], dtype)
-    memory = (ctypes.c_char * len(extent(buffer))).from_address(buffer["data"])
+    memory = memoryview((ctypes.c_char * len(extent(buffer))).from_address(buffer["data"]))
     return np.ndarray(buffer["shape"], dtype, memory, strides=[stride * dtype.itemsize for stride in buffer["strides"]])
 
 

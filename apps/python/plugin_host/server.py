@@ -110,7 +110,7 @@ def serve(text: bytes | None, call: int, reply: Any, context: int) -> None:
         if text is None:
             return bindings[call].run()
         request = json.loads(text)
-        answer = {"result": HANDLERS[request["do"]](request)}
+        answer: dict[str, Any] = {"result": HANDLERS[request["do"]](request)}
     except Skip as skip:
         answer = {"skip": str(skip) or "the kernel declines this case"}
     except BaseException as error:  # sys.exit in a kernel is one more failure.

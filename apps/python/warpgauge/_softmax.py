@@ -16,7 +16,7 @@ from ._library import (
     require_rows,
     type_code,
 )
-from ._operation import define
+from ._operation import Function, define
 
 
 def softmax(x: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
@@ -106,7 +106,7 @@ def _batch_first(info: Any, axes: Sequence[int | None], tensors: Sequence[Tensor
 
 
 # The Jacobian is symmetric, so one kernel gives gradients and tangents.
-_forward = define(
+_forward: Function = define(
     "softmax",
     "(Tensor x) -> Tensor",
     _run_forward,
@@ -116,7 +116,7 @@ _forward = define(
     tangents=lambda ctx, tangent: _backward(*ctx.saved_tensors, tangent),
     batched=lambda info, axes, *tensors: (_forward(*_batch_first(info, axes, tensors)), 0),
 )
-_backward = define(
+_backward: Function = define(
     "softmax_backward",
     "(Tensor y, Tensor dy) -> Tensor",
     _run_backward,

@@ -74,7 +74,8 @@ def _run_forward(
 
 
 def _traced_outputs(x: Tensor, k: int, *options: Any) -> Triple:
-    int32, bitmatrix = (*options[5:], *(False, True)[len(options[5:]) :])
+    given = options[5:]  # The dispatcher leaves out arguments that have their defaults.
+    int32, bitmatrix = given + (False, True)[len(given) :]
     return _forward_outputs(x, k, int32, bitmatrix)
 
 
