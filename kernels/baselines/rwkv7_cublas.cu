@@ -48,7 +48,7 @@ __global__ void output_kernel(const __grid_constant__ Rwkv7Forward p, int step, 
 template <class T>
 __global__ void gradients_kernel(const __grid_constant__ Rwkv7Backward p, int step, Vectors from, const float* before,
                                  const float* gradient) {
-  __shared__ float dw[kRwkv7LargestHead];
+  [[maybe_unused]] __shared__ float dw[kRwkv7LargestHead];
   const Rwkv7Inputs& in = p.in;
   const Head head(in, blockIdx.x);
   if (step >= head.length) return;

@@ -48,7 +48,7 @@ __device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool 
   if constexpr (sizeof(T) == 4) {
     return Vector<T>::load(from);
   } else {
-    const uint2 words = *reinterpret_cast<const uint2*>(from);
+    [[maybe_unused]] const uint2 words = *reinterpret_cast<const uint2*>(from);
     return {{words.x, words.y}};
   }
 }
