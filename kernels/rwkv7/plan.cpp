@@ -152,7 +152,7 @@ bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
 
 // Where only pointers can call for the recurrent kernels, those get little room, so that other calls pay little for it.
 int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device) {
-  return has_room(in, backward_room(config_for(in)), device) ? static_cast<int>(ceil_div(in.heads, 16)) : in.heads;
+  return has_room(in, backward_room(config_for(in)), device) ? static_cast<int>(ceil_div(in.heads, 32)) : in.heads;
 }
 
 Plan plan(const Rwkv7Forward& args, const Device& device) {
