@@ -84,5 +84,12 @@ TEST(Rwkv7Plan, SplitsTimeOnlyForFewHeadsAndWithAWorkspace) {
   EXPECT_EQ(plan(few, h100()).split.tokens, 0);
 }
 
+TEST(Rwkv7Plan, KeepsLittleRoomForTheRecurrentKernelsUnlessTheShapeNeedsThem) {
+  for (const auto& [name, device] : kKnownDevices) {
+    EXPECT_EQ(recurrent_heads_at_once(forward(8, 4096, 64, 64).in, device), 2) << name;
+    EXPECT_EQ(recurrent_heads_at_once(forward(8, 4096, 64, 64, DType::fp32).in, device), 64) << name;
+  }
+}
+
 }  // namespace
 }  // namespace warpgauge::rwkv7
