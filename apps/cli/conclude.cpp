@@ -54,6 +54,7 @@ std::vector<std::string> write_reports(const RunRequest& request, const Run& run
   const auto write_csv = [&] {
     if (!request.merge) return write_atomically(request.csv, format_csv(report));
     std::vector<Rerun> reruns;
+    reruns.reserve(run.steps.size());
     for (const Finished& step : run.steps)
       reruns.push_back({step.result, !request.selection.paths.empty(), step.obstacle == Obstacle::none});
     merge_into_file(request.csv, report.columns, reruns);

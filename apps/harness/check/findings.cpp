@@ -33,6 +33,7 @@ void Failures::include(const Failures& other) {
 std::string Failures::message(const TensorSpec& spec, const Shape& leading) const {
   if (count == 0) return "";
   std::vector<std::string> ranges;
+  ranges.reserve(first.size());
   for (size_t axis = 0; axis < first.size(); ++axis) {
     ranges.push_back(fmt::format("{} {}..{}", leading.size() > 1 ? fmt::format("axis {}", axis) : spec.axes[axis],
                                  first[axis], last[axis]));

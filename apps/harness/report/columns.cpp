@@ -154,6 +154,7 @@ std::string name_of(Outcome outcome) {
 
 std::vector<std::string> names_of(const Flags& flags) {
   std::vector<std::string> names;
+  names.reserve(flags.known.size() + flags.foreign.size());
   for (const Flag flag : flags.known) names.emplace_back(kFlags.at(static_cast<size_t>(flag)));
   names.insert(names.end(), flags.foreign.begin(), flags.foreign.end());
   return names;

@@ -23,6 +23,7 @@ void with_element(Element type, Body body) {
 template <class Visit>
 void for_each_element(const View& view, Visit visit) {
   const int64_t count = view.count();
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a view with gaps has 1 to kMaxRank axes.
   const int64_t run = view.dense ? count : view.shape[view.rank - 1];
   const int64_t step = (view.dense ? 1 : view.strides[view.rank - 1]) * size_of(view.type);
   with_element(view.type, [&](auto type) {
@@ -51,6 +52,7 @@ int64_t count_of(const Shape& shape) {
 std::string describe(const Shape& shape) { return fmt::format("({})", fmt::join(shape, ", ")); }
 
 View dense_view(void* data, Element type, const Shape& shape) {
+  if (shape.size() > View::kMaxRank) refuse("shape {} has more than {} axes", describe(shape), View::kMaxRank);
   View view{.data = static_cast<char*>(data), .type = type, .rank = static_cast<int>(shape.size()), .dense = true};
   int64_t stride = 1;
   for (int axis = view.rank - 1; axis >= 0; --axis) {

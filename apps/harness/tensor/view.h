@@ -150,6 +150,7 @@ struct View {
     if (dense) return data + position * size_of(type);
     int64_t offset = 0;
     for (int axis = rank - 1; axis > 0; --axis) {
+      // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): dense_view refuses a rank above kMaxRank.
       offset += position % shape[axis] * strides[axis];
       position /= shape[axis];
     }

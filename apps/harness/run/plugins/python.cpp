@@ -28,8 +28,9 @@ struct Installation {
 Installation find_installation() {
   const std::string command = "python3 -c " + shell_quoted(source_of("probe")) + " 2>/dev/null </dev/null";
   std::string output;
-  if (FILE* probe = popen(command.c_str(), "r")) {  // NOLINT(cert-env33-c): the command is our own text.
+  if (FILE* probe = popen(command.c_str(), "r")) {  // NOLINT(bugprone-command-processor): our own text.
     std::array<char, 4096> line{};
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): other loaders must wait for this answer.
     while (std::fgets(line.data(), line.size(), probe) != nullptr) output += line.data();
     pclose(probe);
   }
@@ -121,9 +122,10 @@ void locate() {
       folders += (folders.empty() ? "" : ":") + library.parent_path().string();
   }
   if (folders.empty()) return;
-  const char* users = std::getenv(kSearchPath);
-  setenv(kUsersSearchPath, users == nullptr ? "" : users, 1);
-  setenv(kSearchPath, (users == nullptr || *users == '\0' ? folders : folders + ":" + users).c_str(), 1);
+  const char* inherited = std::getenv(kSearchPath);
+  const std::string users = inherited == nullptr ? "" : inherited;
+  setenv(kUsersSearchPath, users.c_str(), 1);
+  setenv(kSearchPath, (users.empty() ? folders : folders + ":" + users).c_str(), 1);
   restart_program();
 }
 
