@@ -11,6 +11,7 @@ scripts/check_includes.py
 ruff check --quiet
 ruff format --check --quiet
 mypy --cache-dir "$build/mypy"
-git ls-files -z '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet \
+# This version skips system headers, which take older ones most of their time.
+git ls-files -z '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "${CLANG_TIDY:-clang-tidy-22}" -p "$build" --quiet \
   --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
 echo "The linters found nothing."
