@@ -3,6 +3,9 @@
 
 namespace warpgauge {
 
+// The least that a supported GPU gives one block.
+inline constexpr int kLeastSharedBytes = 99 << 10;
+
 struct Device {
   int multiprocessors = 1;
   int shared_bytes = 48 << 10;  // The most that one block can have.

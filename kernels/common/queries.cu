@@ -49,7 +49,7 @@ bool ask_whether_cluster_fits(const void* kernel, const Grid& grid) {
 const Device& actual_device() {
   constexpr int kMostDevices = 64;
   // Without a GPU, size queries answer for the least that a supported one has.
-  static const Device unknown{.shared_bytes = 99 << 10};
+  static const Device unknown{.shared_bytes = kLeastSharedBytes};
   static Device devices[kMostDevices];
   static std::once_flag queried[kMostDevices];
   int index = 0;

@@ -8,7 +8,7 @@ namespace warpgauge::rwkv7 {
 
 // The recurrent kernels keep an fp32 state every 32 tokens.
 inline constexpr int kSegment = 32;
-inline constexpr int kSharedOnEveryGpu = (99 << 10) - kStaticShared;
+inline constexpr int kSharedOnEveryGpu = kLeastSharedBytes - kStaticShared;
 
 Status launch_decode(const Rwkv7Forward& args, Stream stream);
 Status launch_few_tokens(const Rwkv7Forward& args, Stream stream);

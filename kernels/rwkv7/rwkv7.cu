@@ -48,7 +48,7 @@ bool is_small_shared(const char* variant) { return variant != nullptr && std::st
 
 Device device_for(const char* variant) {
   Device device = current_device();
-  if (is_small_shared(variant)) device.shared_bytes = std::min(device.shared_bytes, 99 << 10);
+  if (is_small_shared(variant)) device.shared_bytes = std::min(device.shared_bytes, kLeastSharedBytes);
   return device;
 }
 
