@@ -1,10 +1,11 @@
 """Argument checks, and calls into the kernel library.
 
-A small call takes the host longer than the GPU, so this package passes sizes one by one, which PyTorch parses faster
-than a tuple, and reads each attribute of a tensor once.
+A small call takes the host longer than the GPU, so this package allocates by the shortest route, and reads each
+attribute of a tensor once.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +18,9 @@ DEVICE_TYPE: str = native.device_type
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 INTEGERS = (torch.int16, torch.int32, torch.int64)
 TYPE_CODES = {dtype: code for code, dtype in enumerate(FLOATS)}
+IS_ON_DEVICE = f"is_{DEVICE_TYPE}"
+# What compiled code allocates with. It skips the dispatcher, but is private, so a later PyTorch may lack it.
+_empty_strided = getattr(torch._C._dynamo.guards, f"_empty_strided_{DEVICE_TYPE}", None)
 
 
 def require(
@@ -29,7 +33,7 @@ def require(
     """Raises an error that names the argument. None in `shape` stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.device.type != DEVICE_TYPE if beside is None else tensor.device != beside.device:
+    if not getattr(tensor, IS_ON_DEVICE) if beside is None else tensor.device != beside.device:
         raise ValueError(
             f"{name} must be on {'a CUDA device' if beside is None else beside.device}, not {tensor.device}"
         )
@@ -107,6 +111,22 @@ def dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
             tensor = tensor.clamp(-1, torch.iinfo(dtype).max)  # An index out of range must not wrap into it.
         tensor = tensor.to(dtype)
     return tensor.contiguous()
+
+
+@lru_cache(maxsize=256)
+def _dense_strides(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return torch.empty(sizes, device="meta").stride()
+
+
+def _new_on_current_device(sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return _empty_strided(sizes, _dense_strides(sizes), dtype)
+
+
+def tensor_maker(like: Tensor) -> Callable[[tuple[int, ...], torch.dtype], Tensor]:
+    """Makes dense, uninitialised tensors on `like`'s device."""
+    if type(like) is Tensor and _empty_strided and not like.is_meta and like.get_device() == torch._C._cuda_getDevice():
+        return _new_on_current_device
+    return lambda sizes, dtype: like.new_empty(sizes, dtype=dtype)
 
 
 def empty_like(x: Tensor) -> Tensor:

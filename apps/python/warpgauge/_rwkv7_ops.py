@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import DEVICE_TYPE, TYPE_CODES, allocator, call, dense, launch, native, type_code
+from ._library import DEVICE_TYPE, TYPE_CODES, allocator, call, dense, launch, native, tensor_maker, type_code
 from ._operation import define, is_plain_call
 
 RECURRENT = 1  # Rwkv7Algorithm::recurrent
@@ -26,7 +26,7 @@ def state_shape(r: Tensor, v: Tensor, cu_seqlens: Tensor | None) -> tuple[int, .
 
 def _new_state(r: Tensor, v: Tensor, cu_seqlens: Tensor | None, wanted: bool) -> Tensor:
     """An op cannot return None, so an empty tensor stands for a state that is not wanted."""
-    return r.new_empty(*(state_shape(r, v, cu_seqlens) if wanted else (0,)), dtype=torch.float32)
+    return tensor_maker(r)(state_shape(r, v, cu_seqlens) if wanted else (0,), torch.float32)
 
 
 @cache
@@ -46,7 +46,7 @@ def _new_checkpoints(r: Tensor, v: Tensor, cu_seqlens: Tensor | None, recurrent:
 
 def _aligned(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """Alignment decides the kernel and so the checkpoints' format, on which both passes must agree."""
-    if tensor is None or (tensor.dtype == dtype and tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
+    if tensor is None or (tensor.dtype is dtype and tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
         return tensor
     return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
@@ -92,7 +92,7 @@ def _fields(
 
 
 def _forward_outputs(r: Tensor, _w: Tensor, _k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return r.new_empty(*v.shape), _new_state(r, v, others[3], others[7])
+    return tensor_maker(r)((*v.shape,), r.dtype), _new_state(r, v, others[3], others[7])
 
 
 def _saving_outputs(*arguments: Any) -> Tensors:
@@ -100,16 +100,17 @@ def _saving_outputs(*arguments: Any) -> Tensors:
 
 
 def _launch_forward(arguments: tuple[Any, ...], o: Tensor, state: Tensor, checkpoints: Tensor | None = None) -> None:
-    *inputs, initial_state, cu_seqlens, gated, scale, reverse, output_final_state, recurrent = arguments
-    fields = _fields(inputs, initial_state, cu_seqlens, gated, recurrent, checkpoints)
-    final_state = state if output_final_state else None
-    fields.update(NO_POOL, scale=scale, reverse=reverse, o=o, final_state=final_state)
-    launch(native.rwkv7_forward, o, fields)
+    initial_state, cu_seqlens, gated, scale, reverse, output_final_state = arguments[6:12]
+    recurrent = len(arguments) > 12 and arguments[12]  # The dispatcher leaves out an argument that has its default.
+    f = _fields(arguments[:6], initial_state, cu_seqlens, gated, recurrent, checkpoints)
+    f |= NO_POOL
+    f["scale"], f["reverse"], f["o"], f["final_state"] = scale, reverse, o, state if output_final_state else None
+    launch(native.rwkv7_forward, o, f)
 
 
 def _run_forward(*arguments: Any) -> Tensors:
     outputs = _forward_outputs(*arguments)
-    _launch_forward((*arguments, False)[:13], *outputs)  # The dispatcher leaves out an argument that has its default.
+    _launch_forward(arguments, *outputs)
     return outputs
 
 

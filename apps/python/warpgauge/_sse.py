@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import FLOATS, are_alike, as_type, dense, empty_like, launch, native, require, type_code
+from ._library import FLOATS, are_alike, as_type, dense, empty_like, launch, native, require, tensor_maker, type_code
 from ._operation import define
 
 MOST_PARTITIONS = 256
@@ -18,7 +18,7 @@ def softmax_and_mask(
     Returns q_out, k_out, v_out and g_out as (B, T, N * H, width), then e_out, mask_w and mask_r as (B, T, N). Each
     output has its input's type.
     """
-    require("q", q, FLOATS, (None,) * 4)
+    require("q", q, FLOATS, (None, None, None, None))
     shape = q.shape
     alike = are_alike(q, k, v, g)
     if not alike:
@@ -40,7 +40,7 @@ def softmax_and_mask(
 
 def _sizes(q: Tensor, values: Tensor, gates: Tensor, router: Tensor) -> dict[str, Any]:
     batch, tokens, heads, key_dim = q.shape
-    fp32_router = router.dtype != q.dtype
+    fp32_router = router.dtype is not q.dtype
     if fp32_router and router.dtype != torch.float32:
         raise TypeError(f"the router must be {q.dtype} or torch.float32, not {router.dtype}")
     return {
@@ -59,28 +59,28 @@ def _forward_outputs(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, *_: 
     batch, tokens, heads, keys = q.shape
     partitions = e.shape[2]
     heads *= partitions
-    mask_w = e.new_empty(batch, tokens, partitions, dtype=torch.int32)
+    new, dtype, routes = tensor_maker(q), q.dtype, (batch, tokens, partitions)
     return (
-        q.new_empty(batch, tokens, heads, keys),
-        q.new_empty(batch, tokens, heads, keys),
-        q.new_empty(batch, tokens, heads, v.shape[3]),
-        q.new_empty(batch, tokens, heads, g.shape[3]),
-        e.new_empty(batch, tokens, partitions),
-        mask_w,
-        torch.empty_like(mask_w),
+        new((batch, tokens, heads, keys), dtype),
+        new((batch, tokens, heads, keys), dtype),
+        new((batch, tokens, heads, v.shape[3]), dtype),
+        new((batch, tokens, heads, g.shape[3]), dtype),
+        new(routes, e.dtype),
+        new(routes, torch.int32),
+        new(routes, torch.int32),
     )
 
 
 def _run_forward(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Tensors:
+    dtype, f = q.dtype, _sizes(q, v, g, e)
+    f["q"], f["e"], f["num_writer"], f["num_reader"] = q.contiguous(), e.contiguous(), num_writer, num_reader
+    f["k"], f["v"], f["g"] = dense(k, dtype), dense(v, dtype), dense(g, dtype)
     outputs = _forward_outputs(q, k, v, g, e)
-    dtype, fields = q.dtype, _sizes(q, v, g, e)
-    fields.update(q=q.contiguous(), k=dense(k, dtype), v=dense(v, dtype), g=dense(g, dtype), e=e.contiguous())
-    fields.update(zip(FORWARD_OUTPUTS, outputs, strict=True), num_writer=num_writer, num_reader=num_reader)
-    launch(native.sse_forward, q, fields)
+    f["q_out"], f["k_out"], f["v_out"], f["g_out"], f["e_out"], f["mask_w"], f["mask_r"] = outputs
+    launch(native.sse_forward, q, f)
     return outputs
 
 
-FORWARD_OUTPUTS = ("q_out", "k_out", "v_out", "g_out", "e_out", "mask_w", "mask_r")
 BACKWARD_INPUTS = ("q", "k", "e_out", "mask_w", "mask_r", "dq_out", "dk_out", "dv_out", "dg_out", "de_out")
 
 
