@@ -135,9 +135,8 @@ TEST(Plans, SseFitsAndCoversItsRows) {
   check_plans(sse_forward_variant, [](Random& random, DType dtype, const Device& device) {
     const SseShape shape = sse_shape(random, dtype);
     const sse::Plan plan = sse::plan(SseForward{.shape = shape, .q = pointer(random)}, device);
-    EXPECT_GE(int64_t{plan.split.pieces} * plan.split.piece_width,
-              std::max(sse::key_width(shape), sse::value_width(shape)));
-    EXPECT_LE(plan.split.piece_width, plan.most_loads * kWarp * (plan.vectors ? 16 / size_of(dtype) : 1));
+    const int64_t piece_width = int64_t{plan.most_loads} * kWarp * (plan.vectors ? 16 / size_of(dtype) : 1);
+    EXPECT_GE(plan.split.pieces * piece_width, std::max(sse::key_width(shape), sse::value_width(shape)));
     return Choice{plan.status, plan.grid};
   });
   check_plans(sse_backward_variant, [](Random& random, DType dtype, const Device& device) {
@@ -148,8 +147,8 @@ TEST(Plans, SseFitsAndCoversItsRows) {
 
 TEST(Plans, SseLeavesNoWarpAShortPiece) {
   const SseShape shape{DType::bf16, false, 8192, 12, 96, 96, 4};
-  EXPECT_EQ(sse::plan(SseForward{.shape = shape}, h100()).split.pieces, 1U);
-  EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).grid.threads, 160);
+  EXPECT_EQ(sse::plan(SseForward{.shape = shape}, h100()).most_loads, 2);
+  EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).grid.threads, kWarp);
 }
 
 }  // namespace

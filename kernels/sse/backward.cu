@@ -29,8 +29,9 @@ __device__ float dot(const Chunk& one, const Chunk& other) {
   return sum;
 }
 
+// The bound leaves room in the registers for 24 warps on a multiprocessor.
 template <class T, class Chunk>
-__global__ void __launch_bounds__(kMostThreads) backward_kernel(const SseBackward p) {
+__global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward p) {
   const int partitions = p.shape.partitions;
   const int64_t token = blockIdx.x;
   const int64_t keys = key_width(p.shape);
@@ -39,6 +40,9 @@ __global__ void __launch_bounds__(kMostThreads) backward_kernel(const SseBackwar
   float* shares = dynamic_shared<float>();  // (warps, partitions)
   for (int n = lane_id(); n < partitions; n += kWarp) shares[warp_id() * partitions + n] = 0;
   await_previous_kernel();
+  // Or the block would wait for it at its very end.
+  if (threadIdx.x == 0)
+    prefetch(static_cast<const char*>(p.de_out) + token * partitions * (p.shape.fp32_router ? 4 : sizeof(T)));
 
   for (int64_t first_col = 0; first_col < max(keys, values); first_col += blockDim.x * Chunk::kSize) {
     const int64_t col = first_col + threadIdx.x * Chunk::kSize;

@@ -46,8 +46,7 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp)
   const int64_t token = rest - tensor * tokens;
   const unsigned group = stretch / split.pieces;
   const int64_t width = tensor < kV ? key_width(p.shape) : tensor == kV ? value_width(p.shape) : gate_width(p.shape);
-  const int piece_width = kChunks < kMostLoads ? kChunks * kWarp * Chunk::kSize : split.piece_width;
-  const int64_t col = int64_t{stretch - group * split.pieces} * piece_width + lane_id() * Chunk::kSize;
+  const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kWarp + lane_id()) * Chunk::kSize;
   const auto of_tensor = [&](auto* q, auto* k, auto* v, auto* g) {
     return tensor < kV ? (tensor == kQ ? q : k) : (tensor == kV ? v : g);
   };
@@ -57,7 +56,7 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp)
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
       const int offset = i * kWarp * Chunk::kSize;
-      if (offset < piece_width && col + offset < width) visit(i, offset);
+      if (col + offset < width) visit(i, offset);
     }
   };
   await_previous_kernel();
@@ -87,8 +86,7 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp)
 template <class T, class Chunk, int kPerLane>
 auto kernel_for(int most_loads) {
   if (most_loads == 1) return forward_kernel<T, Chunk, 1, kPerLane>;
-  if (most_loads == 2) return forward_kernel<T, Chunk, 2, kPerLane>;
-  return most_loads == 4 ? forward_kernel<T, Chunk, 4, kPerLane> : forward_kernel<T, Chunk, kMostLoads, kPerLane>;
+  return most_loads == 2 ? forward_kernel<T, Chunk, 2, kPerLane> : forward_kernel<T, Chunk, 4, kPerLane>;
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ struct Tuning {
 };
 
 // Chunks that a lane loads.
-constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}, {"load8", kMostLoads}};
+constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}};
 // Threads of a block.
 constexpr Tuning kBackwardTunings[] = {{"threads256", 256}, {"threads512", kMostThreads}};
 
@@ -37,10 +37,10 @@ struct Row {
         rounds(ceil_div(chunks, kWarp)) {}
 };
 
-// Pieces of four rounds, unless that leaves a short one over: then there are fewer, which share it.
+// Pieces of four rounds, unless that leaves a short one over, whose warp would mostly route.
 const Tuning& preferred_loads(const Row& row) {
-  if (row.rounds <= 2) return kForwardTunings[row.rounds - 1];
-  return kForwardTunings[row.rounds == 3 || row.rounds % 4 == 0 ? 2 : 3];
+  if (row.rounds == 1) return kForwardTunings[0];
+  return kForwardTunings[(row.rounds + 1) % 4 < 2 ? 2 : 1];
 }
 
 }  // namespace
@@ -50,8 +50,7 @@ Plan plan(const SseForward& args, const Device& /*device*/) {
   const Row row(shape, aligned_to(16, args.q, args.k, args.v, args.g, args.q_out, args.k_out, args.v_out, args.g_out));
   const Tuning* tuning = args.variant == nullptr ? &preferred_loads(row) : find_variant(kForwardTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
-  const int64_t loads =
-      tuning->most < kMostLoads ? tuning->most : ceil_div(row.rounds, std::max<int64_t>(row.rounds / 4, 1));
+  const int64_t loads = tuning->most;
   const int64_t pieces = ceil_div(row.rounds, loads);
   // Routing takes longer where a lane holds several partitions, so then a warp writes more of them.
   const int64_t stores = kFewestStores * ceil_div(shape.partitions, kWarp);
@@ -65,7 +64,6 @@ Plan plan(const SseForward& args, const Device& /*device*/) {
           .vectors = row.vectors,
           .most_loads = tuning->most,
           .split = {.pieces = static_cast<unsigned>(pieces),
-                    .piece_width = static_cast<int>(loads * kWarp * row.chunk_size),
                     .groups = static_cast<unsigned>(groups),
                     .group_size = static_cast<int>(ceil_div(shape.partitions, groups)),
                     .burst = burst < shape.tokens ? std::bit_floor(static_cast<unsigned>(burst)) : 0}};
@@ -81,7 +79,8 @@ Plan plan(const SseBackward& args, const Device& device) {
   if (tuning == nullptr) return {.status = unknown_variant()};
   int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
   // With many tokens small blocks are best, as long as no warp idles in the last round.
-  for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= 2; --fewer) {
+  const int fewest = row.rounds % 2 != 0 && row.rounds < 8 && shape.tokens >= 32 * device.multiprocessors ? 1 : 2;
+  for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= fewest; --fewer) {
     if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
   }
   return {.status = launched(tuning->name),

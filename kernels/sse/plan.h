@@ -8,7 +8,6 @@ namespace warpgauge::sse {
 
 inline constexpr int kForwardWarps = 4;
 inline constexpr int kMostThreads = 512;
-inline constexpr int kMostLoads = 8;
 
 // Heads are contiguous in every partition, so a token is flat rows of these widths.
 WARPGAUGE_HOST_DEVICE inline int64_t key_width(const SseShape& shape) { return shape.heads * shape.key_dim; }
@@ -20,7 +19,6 @@ WARPGAUGE_HOST_DEVICE inline int64_t gate_width(const SseShape& shape) {
 // How a token's expansion of one tensor is divided among warps.
 struct Split {
   unsigned pieces = 1;  // Of a row.
-  int piece_width = 0;
   unsigned groups = 1;  // Of partitions.
   int group_size = 1;
   unsigned burst = 0;  // Tokens whose input is fetched together: a power of two, or 0 for no such fetch.
