@@ -6,6 +6,13 @@
 
 namespace warpgauge::baselines {
 
+__device__ inline void store_index(const TopkOutputs& out, int64_t at, int col) {
+  if (out.y_indx != nullptr)
+    out.y_indx[at] = col;
+  else
+    out.y_indx32[at] = col;
+}
+
 // Calls `body(T, Rank)` with the shortest keys that can hold a column.
 template <class Body>
 Status with_ranking(const TopkForward& p, Body body) {
@@ -30,14 +37,14 @@ __device__ void write_selection(const TopkForward& p, int64_t row, typename Rank
     const int col = first + lane_id();
     const bool selected = selects && col < length && Rank::key(x[col], col) >= threshold;
     const unsigned votes = __ballot_sync(kAllLanes, selected);
-    if (selected) topk::store_index(p.out, row * p.k + used + __popc(votes & lanes_below()), col);
+    if (selected) store_index(p.out, row * p.k + used + __popc(votes & lanes_below()), col);
     if (lane_id() == 0) words[first / 32 * word_stride] = votes;
     used += __popc(votes);
   }
   __syncwarp();
   for (int place = used + lane_id(); place < p.k; place += kWarp) {
     const int col = selects || given_of(p)[row * p.k + place] >= length ? -1 : given_of(p)[row * p.k + place];
-    topk::store_index(p.out, row * p.k + place, col);
+    store_index(p.out, row * p.k + place, col);
     if (col >= 0) atomicOr(&words[col / 32 * word_stride], 1U << col % 32);
   }
   __syncwarp();

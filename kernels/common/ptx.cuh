@@ -20,6 +20,12 @@ __device__ inline float fast_reciprocal(float x) {
   return result;
 }
 
+__device__ inline float fast_sqrt(float x) {
+  float result;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // NaN if either is.
 __device__ inline float max_or_nan(float one, float other) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(one) : "f"(other));
@@ -32,6 +38,9 @@ __device__ inline uint32_t signs_of_halves(uint32_t word) {
   asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(signs) : "r"(word));
   return signs;
 }
+
+// Into L2, where it cannot go stale, so this may come before await_previous_kernel.
+__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Brings a range aligned to 16 bytes into L2. Does nothing before Hopper.
 __device__ inline void prefetch_bulk([[maybe_unused]] const void* address, [[maybe_unused]] unsigned bytes) {
@@ -59,6 +68,10 @@ template <class T>
 __device__ T* dynamic_shared() {
   extern __shared__ uint4 shared_memory[];
   return reinterpret_cast<T*>(shared_memory);
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 // No plan has a cluster before Hopper, so there these are never reached.
@@ -92,6 +105,49 @@ __device__ T* in_block(T* shared, [[maybe_unused]] int rank) {
   return shared;
 #endif
 }
+
+// Counts the words that the cluster's blocks send to this one. That spares them `sync`, whose fence waits for all of
+// their other memory traffic. CUDA 12.0 lacks the instruction.
+class Inbox {
+ public:
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+  // The whole block calls this before `arrive`, and sends only after `wait`.
+  __device__ void open() {
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(address())
+                   : "memory");
+  }
+
+  __device__ void send(void* place, uint32_t word, int rank) {
+    asm volatile(
+        "{ .reg .b32 to, inbox; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 inbox, %1, %3;"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %2, [inbox]; }" ::"r"(
+            shared_address(place)),
+        "r"(address()), "r"(word), "r"(rank)
+        : "memory");
+  }
+
+  // The whole cluster calls this. `round` counts the earlier calls.
+  __device__ void receive(int words, int round) {
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(4 * words) : "memory");
+    for (uint32_t done = 0; done == 0;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done)
+                   : "r"(address()), "r"(round & 1)
+                   : "memory");
+    }
+  }
+
+ private:
+  __device__ uint32_t address() const { return shared_address(&state_); }
+#else
+  __device__ void open() {}
+  __device__ void send(void* place, uint32_t word, int rank) { *in_block(static_cast<uint32_t*>(place), rank) = word; }
+  __device__ void receive(int /*words*/, int /*round*/) { sync(); }
+#endif
+  uint64_t state_;
+};
 
 }  // namespace cluster
 }  // namespace warpgauge

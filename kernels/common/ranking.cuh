@@ -56,4 +56,13 @@ struct Ranking {
   }
 };
 
+// The same ranking without the index, as a cost: the less, the better. No value costs as much as kNever.
+inline constexpr uint32_t kNever = UINT32_MAX;
+
+__device__ inline uint32_t flip_positive(uint32_t bits) {
+  return bits ^ (~(static_cast<int32_t>(bits) >> 31) & 0x7fffffff);
+}
+__device__ inline uint32_t cost_of(float value) { return flip_positive(__float_as_uint(__fadd_rn(value, 0.0F))); }
+__device__ inline float value_of(uint32_t cost) { return __uint_as_float(flip_positive(cost)); }
+
 }  // namespace warpgauge

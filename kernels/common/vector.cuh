@@ -55,6 +55,20 @@ struct alignas(16) Vector {
   __device__ static Vector load(const void* from) { return bit_cast<Vector>(*static_cast<const uint4*>(from)); }
   __device__ void store(void* to) const { *static_cast<uint4*>(to) = bit_cast<uint4>(*this); }
 
+  // The first four elements.
+  __device__ static Vector load_quad(const T* from) {
+    if constexpr (kSize == 4) return load(from);
+    const uint2 words = *reinterpret_cast<const uint2*>(from);
+    return {{words.x, words.y}};
+  }
+
+  __device__ void store_quad(T* to) const {
+    if constexpr (kSize == 4)
+      store(to);
+    else
+      *reinterpret_cast<uint2*>(to) = {words[0], words[1]};
+  }
+
   // Loads elements `first` to `last` - 1 one by one, at any alignment. The others become `filler`.
   __device__ static Vector gather(const T* from, int first, int last, float filler) {
     Vector vector{};

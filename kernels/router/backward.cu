@@ -47,61 +47,75 @@ struct Rule : topk::Gather<T, float, true> {
   }
 };
 
-// dx = s * (g - sum(g s)) for the whole row, with g zero where nothing was chosen. A warp has the row in registers.
-template <class T, int kPerLane>
-__global__ void __launch_bounds__(4 * kWarp) dense_kernel(const __grid_constant__ RouterBackward p) {
+// dx = s * (g - sum(g s)) for the whole row, with g zero where nothing was chosen. A few lanes have the row in their
+// registers, as quads of columns that they take in turn.
+template <class T, int kQuads>
+__global__ void __launch_bounds__(kThreads)
+    dense_kernel(const __grid_constant__ RouterBackward p, int lane_shift, bool aligned) {
   const RouterGate& gate = p.gate;
-  const int64_t row = int64_t{blockIdx.x} * 4 + warp_id();
-  float* upstream = dynamic_shared<float>() + warp_id() * kPerLane * kWarp;
+  const int lanes = 1 << lane_shift, lane = threadIdx.x & (lanes - 1);
+  const int64_t own_row = (int64_t{blockIdx.x} * kThreads + threadIdx.x) >> lane_shift;
+  const int64_t row = min(own_row, gate.rows - 1);  // Rows past the end take part in the shuffles.
+  const auto col = [&](int quad) { return 4 * ((quad << lane_shift) + lane); };
+  const auto upstream = [](int quad) { return dynamic_shared<float>() + 4 * (quad * kThreads + threadIdx.x); };
 #pragma unroll
-  for (int i = 0; i < kPerLane; ++i) upstream[i * kWarp + lane_id()] = 0;
-  __syncwarp();
+  for (int quad = 0; quad < kQuads; ++quad) Vector<float>{}.store(upstream(quad));
   await_previous_kernel();
-  if (row >= gate.rows) return;
-  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
-  const auto col = [](int i) { return i * kWarp + lane_id(); };
   const T* x = static_cast<const T*>(gate.x) + row * gate.x_stride;
-  float scores[kPerLane];
+  Vector<T> logits[kQuads];
 #pragma unroll
-  for (int i = 0; i < kPerLane; ++i) scores[i] = x[min(col(i), gate.cols - 1)];
-  const int my_id = lane_id() < gate.k ? p.ids[row * gate.k + lane_id()] : -1;
-  const float my_gradient = lane_id() < gate.k ? gate.scale * p.dweights[row * gate.k + lane_id()] : 0;
+  for (int quad = 0; quad < kQuads; ++quad) {
+    const int count = min(gate.cols - col(quad), 4);
+    if (aligned)
+      logits[quad] = count > 0 ? Vector<T>::load_quad(x + col(quad)) : Vector<T>::from([](int) { return -INFINITY; });
+    else
+      logits[quad] = Vector<T>::gather(x + col(quad), 0, count, -INFINITY);
+  }
   // Each column is added up by the lane that owns it.
+#pragma unroll 4
   for (int place = 0; place < gate.k; ++place) {
-    const int id = __shfl_sync(kAllLanes, my_id, place);
-    const float gradient = __shfl_sync(kAllLanes, my_gradient, place);
-    if (id >= 0 && id < gate.cols && id % kWarp == lane_id()) upstream[id] += gradient;
+    const unsigned id = p.ids[row * gate.k + place];
+    const float gradient = gate.scale * p.dweights[row * gate.k + place];
+    if (id < static_cast<unsigned>(gate.cols) && (id / 4 & (lanes - 1)) == lane)
+      upstream(id / 4 >> lane_shift)[id % 4] += gradient;
   }
 
   float maximum = -INFINITY;
 #pragma unroll
-  for (const float logit : scores) maximum = fmaxf(maximum, logit);
-  maximum = lanes_max(maximum);
-  float sum = 0;
-  float dot = 0;
+  for (int i = 0; i < 4 * kQuads; ++i) maximum = fmaxf(maximum, logits[i / 4][i % 4]);
+  maximum = lanes_max(maximum, lanes);
+  float scores[4 * kQuads], sum = 0, dot = 0;
+  Vector<float> gradients[kQuads];
 #pragma unroll
-  for (int i = 0; i < kPerLane; ++i) {
-    sum += scores[i] = col(i) < gate.cols ? fast_exp(scores[i] - maximum) : 0;
-    dot += scores[i] * upstream[col(i)];
+  for (int i = 0; i < 4 * kQuads; ++i) {
+    if (i % 4 == 0) gradients[i / 4] = Vector<float>::load(upstream(i / 4));
+    sum += scores[i] = fast_exp(logits[i / 4][i % 4] - maximum);
+    dot += scores[i] * gradients[i / 4][i % 4];
   }
-  const float inverse = __frcp_rn(lanes_sum(sum));
-  dot = lanes_sum(dot) * inverse;
+  const float inverse = __frcp_rn(lanes_sum(sum, lanes));
+  dot = lanes_sum(dot, lanes) * inverse;
+  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
 #pragma unroll
-  for (int i = 0; i < kPerLane; ++i) {
-    if (col(i) < gate.cols)
-      static_cast<T*>(p.dx)[row * gate.cols + col(i)] = valid ? scores[i] * inverse * (upstream[col(i)] - dot) : 0.0F;
+  for (int quad = 0; quad < kQuads; ++quad) {
+    const auto dx = Vector<T>::from([&](int i) {
+      return valid && i < 4 ? scores[4 * quad + i % 4] * inverse * (gradients[quad][i % 4] - dot) : 0;
+    });
+    const int count = own_row < gate.rows ? min(gate.cols - col(quad), 4) : 0;
+    T* to = static_cast<T*>(p.dx) + row * gate.cols + col(quad);
+    if (!aligned)
+      dx.scatter(to, 0, count);
+    else if (count > 0)
+      dx.store_quad(to);
   }
 }
 
 template <class T>
 Status launch_dense(const RouterBackward& args, Stream stream) {
-  const int slots = topk::slots_for(ceil_div(args.gate.cols, kWarp));
-  const Grid grid{.blocks = ceil_div(args.gate.rows, 4),
-                  .threads = 4 * kWarp,
-                  .shared_bytes = 4 * kWarp * slots * 4,
-                  .early_start = true};
-  return launch("dense", topk::with_slots(slots, [&]<int kSlots>() { return dense_kernel<T, kSlots>; }), grid, stream,
-                args);
+  const RouterGate& gate = args.gate;
+  const DensePlan chosen = plan_dense(args);
+  const auto kernel = topk::with_slots<8>(chosen.quads, [&]<int kQuads>() { return dense_kernel<T, kQuads>; });
+  const bool aligned = (gate.cols | gate.x_stride) % 4 == 0 && aligned_to(4 * sizeof(T), gate.x, args.dx);
+  return launch("dense", kernel, chosen.grid, stream, args, chosen.lane_shift, aligned);
 }
 
 template <class T, bool kSoftmax>

@@ -1,4 +1,5 @@
-#include "router/batch_kernels.cuh"
+#include "router/keyed_kernel.cuh"
+#include "router/plain_kernel.cuh"
 #include "router/warp_kernel.cuh"
 
 namespace warpgauge {
@@ -6,12 +7,16 @@ namespace router {
 namespace {
 
 template <class T>
-auto kernel_for(const Plan& plan) {
+auto kernel_for(const Problem& p) {
   using topk::with_slots;
-  if (plan.kernel == Plan::Kernel::warp)
-    return with_slots(plan.slots, [&]<int kSlots>() { return warp_kernel<kSlots>; });
+  const Plan& plan = p.plan;
+  if (plan.kernel == Plan::Kernel::warp) {
+    const bool keyed = p.args.bias != nullptr || p.args.groups > 1;
+    return with_slots(
+        plan.slots, [&]<int kSlots>() { return keyed ? warp_kernel<T, kSlots, true> : warp_kernel<T, kSlots, false>; });
+  }
   if (plan.kernel == Plan::Kernel::keyed)
-    return with_slots(plan.slots, [&]<int kSlots>() { return keyed_kernel<kSlots>; });
+    return with_slots<kMostKeyedLanes>(1 << plan.lane_shift, [&]<int kLanes>() { return keyed_kernel<kLanes>; });
   return with_slots<kMostPlainSlots>(plan.slots, [&]<int kSlots>() { return plain_kernel<T, kSlots>; });
 }
 
@@ -40,9 +45,8 @@ Status router_forward(const RouterForward& given, Stream stream) {
   const Problem p{args, plan(args, current_device()),
                   gate.k == topk::slots_for(gate.k) && aligned_to(16, args.weights, args.ids)};
   if (!p.plan.status.ok()) return p.plan.status;
-  return with_type(gate.dtype, [&]<class T>(T) {
-    return launch(p.plan.status.detail, kernel_for<T>(p.plan), p.plan.grid, stream, p);
-  });
+  return with_type(gate.dtype,
+                   [&]<class T>(T) { return launch(p.plan.status.detail, kernel_for<T>(p), p.plan.grid, stream, p); });
 }
 
 }  // namespace warpgauge

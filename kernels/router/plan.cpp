@@ -1,6 +1,7 @@
 #include "router/plan.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace warpgauge {
 namespace router {
@@ -14,8 +15,6 @@ struct Tuning {
 };
 
 constexpr Tuning kTunings[] = {{"warp", Kernel::warp}, {"plain", Kernel::plain}, {"keyed", Kernel::keyed}};
-constexpr int kThreads = 128;
-constexpr int kMostKeyBytes = 40 << 10;  // Of a block, so that several fit.
 
 Grid grid_for(int64_t rows, int lane_shift, int pitch) {
   const int rows_per_block = kThreads >> lane_shift;
@@ -25,14 +24,26 @@ Grid grid_for(int64_t rows, int lane_shift, int pitch) {
           .early_start = true};
 }
 
+bool loads_quads(const RouterForward& args) {
+  const int quad_bytes = 4 * size_of(args.gate.dtype);
+  return (args.gate.cols | args.gate.x_stride) % 4 == 0 && aligned_to(quad_bytes, args.gate.x) &&
+         aligned_to(16, args.bias);
+}
+
+// Negative if there are more groups than lanes.
+int group_shift_for(int groups, int lane_shift) {
+  return lane_shift - std::countr_zero(std::bit_ceil(static_cast<unsigned>(groups)));
+}
+
 Status plan_warp(const RouterForward& args, Plan& plan) {
-  plan.lane_shift = 5;
-  while (plan.lane_shift > 0 && args.groups << plan.lane_shift > kWarp) --plan.lane_shift;
-  plan.run = static_cast<int>(ceil_div(plan.group_size, 1 << plan.lane_shift));
+  if (args.groups > kWarp) return unsupported("these groups do not fit a warp");
+  plan.group_shift = group_shift_for(args.groups, 5);
+  plan.run = static_cast<int>(round_up(ceil_div(plan.group_size, 1 << plan.group_shift), 4));
   plan.slots = topk::slots_for(plan.run);
-  plan.grid = {.blocks = ceil_div(args.gate.rows, 2), .threads = 2 * kWarp, .early_start = true};
-  return args.groups <= kWarp && plan.run <= topk::kMostPerLane ? Status{}
-                                                                : unsupported("these groups do not fit a warp");
+  plan.ragged = !loads_quads(args) || plan.group_size % 4 != 0;
+  plan.grid = {
+      .blocks = ceil_div(args.gate.rows, topk::kRowWarps), .threads = topk::kRowWarps * kWarp, .early_start = true};
+  return plan.run <= topk::kMostPerLane ? Status{} : unsupported("these groups do not fit a warp");
 }
 
 Status plan_plain(const RouterForward& args, const Device& device, Plan& plan) {
@@ -46,14 +57,21 @@ Status plan_plain(const RouterForward& args, const Device& device, Plan& plan) {
   return {};
 }
 
-void plan_keyed(const RouterForward& args, const Device& device, Plan& plan) {
+void plan_keyed(const RouterForward& args, Plan& plan) {
   const RouterGate& gate = args.gate;
-  // A lane reads 32 bytes of keys at a time, and an odd number of vectors between rows keeps their banks apart.
-  plan.staging.pitch = 16 * static_cast<int>((round_up(gate.cols, topk::kGroup) / 4 + ceil_div(args.groups, 4)) | 1);
-  plan.lane_shift = std::max(topk::network_lane_shift(DType::fp32, gate.rows, gate.cols, plan.slots, true, device), 1);
-  while (plan.staging.pitch * (kThreads >> plan.lane_shift) > kMostKeyBytes) ++plan.lane_shift;
-  plan.ragged = gate.cols % topk::kGroup != 0 || gate.x_stride * size_of(gate.dtype) % 16 != 0 ||
-                !aligned_to(16, gate.x, args.bias);
+  // A row's lanes must cover one run with a quad each.
+  plan.lane_shift = gate.cols <= 64 ? 2 : gate.cols <= 256 ? 3 : 4;
+  plan.run = static_cast<int>(round_up(ceil_div(gate.cols, 1 << plan.lane_shift), 4));
+  for (int shift = plan.lane_shift; 1 << shift <= kMostKeyedLanes && args.groups > 1; ++shift) {
+    const int group_shift = group_shift_for(args.groups, shift);
+    if (group_shift < 0 || plan.group_size % (4 << group_shift) != 0 || plan.group_size >> group_shift > 4 << shift)
+      continue;
+    plan.lane_shift = shift, plan.group_shift = group_shift, plan.run = plan.group_size >> group_shift;
+    break;
+  }
+  plan.ragged = !loads_quads(args);
+  const int spare = std::max(gate.k, plan.group_shift < 0 ? args.groups : 0);
+  plan.staging.pitch = 4 * static_cast<int>((plan.run << plan.lane_shift) + round_up(spare, 4));
   plan.grid = grid_for(gate.rows, plan.lane_shift, plan.staging.pitch);
 }
 
@@ -61,7 +79,7 @@ Plan plan_variant(const RouterForward& args, const Tuning& tuning, const Device&
   Plan plan{.kernel = tuning.kernel, .slots = topk::slots_for(args.gate.k), .group_size = args.gate.cols / args.groups};
   if (tuning.kernel == Kernel::warp) plan.status = plan_warp(args, plan);
   if (tuning.kernel == Kernel::plain) plan.status = plan_plain(args, device, plan);
-  if (tuning.kernel == Kernel::keyed) plan_keyed(args, device, plan);
+  if (tuning.kernel == Kernel::keyed) plan_keyed(args, plan);
   if (plan.status.ok()) plan.status = launched(tuning.name);
   return plan;
 }
@@ -82,6 +100,13 @@ Plan plan(const RouterForward& args, const Device& device) {
     if (chosen.status.ok()) break;
   }
   return chosen;
+}
+
+DensePlan plan_dense(const RouterBackward& args) {
+  DensePlan plan{.quads = args.gate.cols <= 16 * kWarp ? 4 : 8};
+  while (4 * plan.quads << plan.lane_shift < args.gate.cols) ++plan.lane_shift;
+  plan.grid = grid_for(args.gate.rows, plan.lane_shift, 16 * plan.quads << plan.lane_shift);
+  return plan;
 }
 
 }  // namespace router

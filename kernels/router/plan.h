@@ -6,7 +6,9 @@
 
 namespace warpgauge::router {
 
+inline constexpr int kThreads = 128;
 inline constexpr int kMostPlainSlots = 16;
+inline constexpr int kMostKeyedLanes = 16;
 
 struct Plan {
   enum class Kernel { warp, plain, keyed };
@@ -14,14 +16,24 @@ struct Plan {
   Kernel kernel = Kernel::keyed;
   Grid grid;
   int slots = 0;       // Keys in a lane's registers.
-  int lane_shift = 0;  // 2^lane_shift lanes share a row, or in the warp kernel a group.
+  int lane_shift = 0;  // 2^lane_shift lanes share a row.
   int group_size = 0;
-  int run = 0;  // The warp kernel's columns for each lane.
-  bool ragged = false;
+  int group_shift = -1;   // 2^group_shift lanes share a group. Negative if groups do not fall to whole lanes.
+  int run = 0;            // Columns of a lane.
+  bool ragged = false;    // Loads must take one element at a time.
   topk::Staging staging;  // The keyed kernel has only a pitch.
 };
 
 // The arguments are checked, `x_stride` and `groups_kept` are set, and `groups` is 1 if all groups stay.
 Plan plan(const RouterForward& args, const Device& device);
+
+// For the gradient of a softmax that is not renormalised, which reaches every logit.
+struct DensePlan {
+  int quads = 4;  // Of each lane.
+  int lane_shift = 0;
+  Grid grid;
+};
+
+DensePlan plan_dense(const RouterBackward& args);
 
 }  // namespace warpgauge::router

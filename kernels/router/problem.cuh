@@ -15,7 +15,7 @@ struct Problem {
 
   // What turns the chosen scores into weights.
   __device__ float factor(float chosen_sum) const {
-    return args.gate.renormalize ? args.gate.scale * __frcp_rn(chosen_sum + kLeastSum) : args.gate.scale;
+    return args.gate.renormalize ? args.gate.scale * fast_reciprocal(chosen_sum + kLeastSum) : args.gate.scale;
   }
 };
 

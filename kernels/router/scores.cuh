@@ -1,8 +1,6 @@
 // The router's three scores, and the checks that both directions share.
 #pragma once
 
-#include <cfloat>
-
 #include "router/plan.h"
 #include "softmax/passes.cuh"
 #include "topk/shared.cuh"
@@ -21,9 +19,18 @@ inline Status check(const RouterGate& gate) {
 
 __device__ inline float sigmoid(float x) { return fast_reciprocal(1 + fast_exp(-x)); }
 
-// Far below zero this is exp(x / 2), which is still a normal number where exp(x) no longer is.
+// With e = exp(-|x|), softplus is max(x, 0) + log(1 + e), and that logarithm is 2 atanh(e / (2 + e)). Below zero the
+// root of e is taken out, as it is still a normal number where e no longer is.
 __device__ inline float sqrt_softplus(float x) {
-  return x < -20 ? fast_exp(0.5F * x) : sqrtf(fmaxf(x, 0) + log1pf(fast_exp(-fabsf(x))));
+  const float root_of_e = fast_exp(-0.5F * fabsf(x));
+  const float e = root_of_e * root_of_e;
+  const float inverse = fast_reciprocal(2 + e);
+  const float square = e * inverse * (e * inverse);
+  float series = 0;
+#pragma unroll
+  for (int power = 13; power > 0; power -= 2) series = power == 13 ? 2.0F / 13 : fmaf(series, square, 2.0F / power);
+  const float log_over_e = series * inverse;
+  return (x < 0 ? root_of_e : 1) * fast_sqrt(x < 0 ? log_over_e : fmaf(e, log_over_e, x));
 }
 
 // The score of any logit of one row.
@@ -52,39 +59,23 @@ struct Scorer {
     if (score == RouterScore::sigmoid)
       each([](float x) { return sigmoid(x); });
     else if (score == RouterScore::softmax)
-      each([&](float x) { return is_void() ? NAN : fast_exp(x - maximum) * inverse_sum; });
+      each([&, factor = is_void() ? NAN : inverse_sum](float x) { return fast_exp(x - maximum) * factor; });
     else
       each([](float x) { return sqrt_softplus(x); });
   }
 
-  // Every score rises with the logit, so without a bias the logits rank as their scores do, and more finely. No key is
-  // -inf, which marks what must never be chosen.
+  // Every score rises with the logit, so without a bias the logits rank as their scores do, and more finely.
   template <int kCount>
-  __device__ void make_keys(float (&values)[kCount], bool biased, const float (&bias)[kCount]) const {
-    if (biased) {
-      apply(values);
+  __device__ void make_costs(float (&logits)[kCount], bool biased, const float (&bias)[kCount],
+                             uint32_t (&costs)[kCount]) const {
+    // These sums are never -0, and have only one NaN.
+    const auto add = [&](auto term) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) values[i] = max_or_nan(values[i] + bias[i], -FLT_MAX);
-    } else {
-      const float least = is_void() ? NAN : -FLT_MAX;
-#pragma unroll
-      for (float& value : values) value = max_or_nan(value, least);
-    }
-  }
-};
-
-// The two largest keys of a group. The first is NaN if any key is.
-struct BestTwo {
-  float first = -INFINITY;
-  float second = -INFINITY;
-
-  __device__ void add(float key) {
-    second = fmaxf(second, fminf(first, key));
-    first = max_or_nan(first, key);
-  }
-
-  __device__ float group_key(bool biased, int group_size) const {
-    return biased && group_size > 1 ? first + second : first;
+      for (int i = 0; i < kCount; ++i) costs[i] = flip_positive(__float_as_uint(__fadd_rn(logits[i], term(i))));
+    };
+    if (!biased) return add([term = is_void() ? NAN : 0](int) { return term; });
+    apply(logits);
+    add([&](int i) { return bias[i]; });
   }
 };
 

@@ -29,7 +29,8 @@ Plan plan_tile(const Arguments& args, const Tuning& tuning) {
   const bool dense = args.in_stride[0] == args.cols && args.in_stride[1] == args.cols && args.out_stride == args.cols;
   if (!dense || !aligned_to(16, args.in[0], args.in[1], args.out) || args.cols > int64_t{kWarp} * kTileMostPerLane)
     return {.status = unsupported("a tile takes dense, aligned matrices of at most 1280 columns")};
-  const int64_t lanes = next_power_of_two(ceil_div(args.cols, kTileMostPerLane));
+  const int64_t lanes =
+      std::min<int64_t>(next_power_of_two(ceil_div(args.cols * args.inputs, kTileMostPerLane)), kWarp);
   const int64_t row_bytes = args.cols * size_of(args.dtype) * args.inputs;
   // Whole rounds of the block's threads, and whole vectors so that every tile starts aligned.
   const int64_t step = std::max<int64_t>(tuning.threads / lanes, 16 / size_of(args.dtype));

@@ -173,7 +173,7 @@ __device__ Pass reduce_saved(const float2* saved, int count) {
 
 // From threads to warp to block to cluster. Every thread of the row gets the same total.
 template <class Pass>
-__device__ Pass reduce_row(Pass total, const Rows& p) {
+__device__ Pass reduce_row(Pass total, const Rows& p, cluster::Inbox& inbox) {
   __shared__ float2 of_warps[kWarp];
   total.reduce_lanes(p.lanes);
   if (p.lanes <= kWarp) return total;
@@ -183,9 +183,12 @@ __device__ Pass reduce_row(Pass total, const Rows& p) {
   if (p.cluster > 1) {
     __shared__ float2 of_blocks[kWarp];
     cluster::wait();  // Every block has started, so its shared memory exists.
-    if (threadIdx.x < p.cluster)
-      *cluster::in_block(&of_blocks[blockIdx.x & (p.cluster - 1)], threadIdx.x) = total.save();
-    cluster::sync();
+    float2& place = of_blocks[blockIdx.x & (p.cluster - 1)];
+    if (threadIdx.x < p.cluster) {
+      inbox.send(&place.x, __float_as_uint(total.save().x), threadIdx.x);
+      inbox.send(&place.y, __float_as_uint(total.save().y), threadIdx.x);
+    }
+    inbox.receive(2 * p.cluster, 0);
     total = reduce_saved<Pass>(of_blocks, p.cluster);
   }
   return total;
@@ -193,13 +196,14 @@ __device__ Pass reduce_row(Pass total, const Rows& p) {
 
 template <class Pass, class Share, class Holder>
 __global__ void __launch_bounds__(512) row_kernel(const Rows p) {
-  if (p.cluster > 1) cluster::arrive();
+  __shared__ cluster::Inbox inbox;
+  if (p.cluster > 1) inbox.open(), cluster::arrive();
   const Share share(p);
   await_previous_kernel();
   const Holder holder(share, p.per_thread);
   Pass partial;
   holder.for_each([&](int, const auto& in) { partial.add(in); });
-  const auto map = reduce_row(partial, p).mapper();
+  const auto map = reduce_row(partial, p, inbox).mapper();
   holder.for_each([&](int index, const auto& in) { share.store(index, map(in)); });
 }
 

@@ -19,7 +19,10 @@ auto held_kernel(const Plan& plan) {
 template <template <class, class> class Direction, class T>
 auto kernel_for(const Plan& plan) {
   using Pass = Direction<T, float>;
-  if (plan.holding == Holding::tile) return tile_kernel<Pass>;
+  if (plan.holding == Holding::tile) {
+    constexpr int kUsual = kTileMostPerLane / Pass::kInputs;
+    return plan.division.per_thread <= kUsual ? tile_kernel<Pass, kUsual> : tile_kernel<Pass, kTileMostPerLane>;
+  }
   if (plan.holding == Holding::two_pass) {
     using LongPass = Direction<T, double>;  // A thread's sum can have millions of terms here.
     using Mine = Share<LongPass, true>;

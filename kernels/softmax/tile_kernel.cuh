@@ -9,10 +9,10 @@
 namespace warpgauge::softmax {
 
 // The elements of a row in shared memory that belong to this lane.
-template <class T>
+template <class T, int kMost>
 class Elements {
  public:
-  using Values = float[kTileMostPerLane];
+  using Values = float[kMost];
 
   __device__ Elements(const Rows& p, int row, bool exists)
       : first_(row * static_cast<int>(p.cols) + (threadIdx.x & (p.lanes - 1))),
@@ -35,7 +35,7 @@ class Elements {
   template <class Visit>
   __device__ void for_each(Visit visit) const {
 #pragma unroll
-    for (int first = 0; first < kTileMostPerLane; first += kBatch) {
+    for (int first = 0; first < kMost; first += kBatch) {
       if (first >= count_) break;
 #pragma unroll
       for (int i = first; i < first + kBatch; ++i) visit(i);
@@ -51,9 +51,10 @@ class Elements {
   int first_, left_, count_, lanes_, turn_;
 };
 
-template <class T>
-__device__ void transform_row(Forward<T> /*direction*/, const Elements<T>& mine, T* tile, int /*pitch*/, int lanes) {
-  typename Elements<T>::Values x;
+template <class T, int kMost>
+__device__ void transform_row(Forward<T> /*direction*/, const Elements<T, kMost>& mine, T* tile, int /*pitch*/,
+                              int lanes) {
+  typename Elements<T, kMost>::Values x;
   mine.load(x, tile, -INFINITY);
   float maximum = -INFINITY, sum = 0;
   mine.for_each([&](int i) { maximum = fmaxf(maximum, x[i]); });
@@ -63,9 +64,10 @@ __device__ void transform_row(Forward<T> /*direction*/, const Elements<T>& mine,
   mine.store(tile, [&](int i) { return x[i] * scale; });
 }
 
-template <class T>
-__device__ void transform_row(Backward<T> /*direction*/, const Elements<T>& mine, T* tile, int pitch, int lanes) {
-  typename Elements<T>::Values y, dy;
+template <class T, int kMost>
+__device__ void transform_row(Backward<T> /*direction*/, const Elements<T, kMost>& mine, T* tile, int pitch,
+                              int lanes) {
+  typename Elements<T, kMost>::Values y, dy;
   mine.load(y, tile, 0);
   mine.load(dy, tile + pitch, 0);
   float dot = 0;
@@ -74,8 +76,9 @@ __device__ void transform_row(Backward<T> /*direction*/, const Elements<T>& mine
   mine.store(tile, [&](int i) { return y[i] * (dy[i] - dot); });
 }
 
-template <class Pass>
-__global__ void __launch_bounds__(kTileThreads, Pass::kInputs == 1 ? 8 : 4) tile_kernel(const Rows p) {
+template <class Pass, int kMost>
+__global__ void __launch_bounds__(kTileThreads, Pass::kInputs* kMost <= kTileMostPerLane ? 8 : 4)
+    tile_kernel(const Rows p) {
   using T = typename Pass::T;
   constexpr int kSize = Vector<T>::kSize;
   T* const tile = dynamic_shared<T>();
@@ -100,7 +103,7 @@ __global__ void __launch_bounds__(kTileThreads, Pass::kInputs == 1 ? 8 : 4) tile
 #pragma unroll 1
   for (int first = 0; first < rows; first += kTileThreads >> shift) {
     const int row = first + (threadIdx.x >> shift);
-    transform_row(Pass{}, Elements<T>(p, row, row < rows), tile, pitch, p.lanes);
+    transform_row(Pass{}, Elements<T, kMost>(p, row, row < rows), tile, pitch, p.lanes);
   }
   __syncthreads();
 

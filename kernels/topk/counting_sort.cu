@@ -2,6 +2,7 @@
 // column number, and no position depends on the order of atomics. A block sees a window of 1,024 columns. A sort of one
 // segment and one window needs only the last launch.
 #include <algorithm>
+#include <bit>
 #include <cub/block/block_scan.cuh>
 
 #include "topk/counting_sort.cuh"
@@ -11,15 +12,28 @@ namespace {
 
 constexpr int kMostWindows = 32;
 
+// Divides numbers below 2^31 by a multiplication.
+class Divisor {
+ public:
+  explicit Divisor(unsigned divisor)
+      : shift_(31 + std::bit_width(divisor - 1)), factor_(((uint64_t{1} << shift_) + divisor - 1) / divisor) {}
+  __device__ int into(int number) const { return uint64_t{factor_} * static_cast<unsigned>(number) >> shift_; }
+
+ private:
+  int shift_;
+  uint32_t factor_;
+};
+
 struct Sort {
   SortTables args;
+  Divisor block;
   int32_t* counts;  // (segments, cols)
   int32_t* window_sums;
   int segments;
   int blocks_per_window;
-};
 
-__device__ int padded(int count, int block) { return block == 1 ? count : (count + block - 1) / block * block; }
+  __device__ int blocks_for(int count) const { return block.into(count + args.block - 1); }
+};
 
 // A block's segment and window. Each warp owns a consecutive stretch of the segment.
 template <int kPerThread>
@@ -69,13 +83,14 @@ struct Part {
   }
 };
 
+template <int kPerThread>
 __global__ void __launch_bounds__(kSortThreads) count_kernel(const Sort p) {
   __shared__ int counts[kSortWindow];
   for (int col = threadIdx.x; col < kSortWindow; col += kSortThreads) counts[col] = 0;
   __syncthreads();
   await_previous_kernel();
   if (blockIdx.x == 0 && threadIdx.x < kMostWindows) p.window_sums[threadIdx.x] = 0;
-  const Part<kSortPerThread> part(p.args, blockIdx.x % p.segments, blockIdx.x / p.segments);
+  const Part<kPerThread> part(p.args, blockIdx.x % p.segments, blockIdx.x / p.segments);
   part.count_into(counts);
   __syncthreads();
   for (int col = threadIdx.x; col < part.width; col += kSortThreads)
@@ -111,30 +126,35 @@ __global__ void __launch_bounds__(kWarp* kWarp) scan_kernel(const Sort p) {
   }
   if (warp_id() != warps - 1) return;
   if (col < p.args.cols) p.args.col_sum[col] = sum;
-  sum = lanes_sum(padded(sum, p.args.block));
+  sum = lanes_sum(p.blocks_for(sum) * p.args.block);
   if (lane_id() == 0 && sum > 0) atomicAdd(&p.window_sums[col / kSortWindow], sum);
 }
 
 // `runs` has the start and length of each column of the window. All blocks of the window share this work.
-__device__ void pad_runs(const Sort& p, const int2* runs, int first_col, int width) {
+__device__ void pad_runs(const Sort& p, int segment, const int2* runs, int first_col, int width) {
   const SortTables& args = p.args;
-  for (int col = blockIdx.x % p.blocks_per_window * kSortWarps + warp_id(); col < width;
-       col += p.blocks_per_window * kSortWarps) {
+#pragma unroll 1
+  for (int col = segment * kSortWarps + warp_id(); col < width; col += p.blocks_per_window * kSortWarps) {
     const auto [start, length] = runs[col];
-    const int blocks = (length + args.block - 1) / args.block;
+    const int blocks = p.blocks_for(length);
+#pragma unroll 1
     for (int at = length + lane_id(); at < blocks * args.block; at += kWarp) args.sorted[start + at] = args.filler;
-    for (int at = lane_id(); at < blocks; at += kWarp) args.block_cols[start / args.block + at] = first_col + col;
+#pragma unroll 1
+    for (int at = lane_id(); at < blocks; at += kWarp) args.block_cols[p.block.into(start) + at] = first_col + col;
   }
 }
 
 // The whole grid fills what comes after the last run.
-__device__ void fill_tail(const SortTables& args, int end) {
+__device__ void fill_tail(const Sort& p, int end) {
+  const SortTables& args = p.args;
   const int64_t thread = int64_t{blockIdx.x} * kSortThreads + threadIdx.x;
-  const int64_t threads = int64_t{gridDim.x} * kSortThreads;
-  for (int64_t at = end + thread; at < args.capacity; at += threads) args.sorted[at] = args.filler;
+  const auto fill = [&](int32_t* table, int first, int last, int filler) {
+#pragma unroll 1
+    for (int64_t at = first + thread; at < last; at += int64_t{gridDim.x} * kSortThreads) table[at] = filler;
+  };
+  fill(args.sorted, end, args.capacity, args.filler);
   if (args.end == nullptr) return;
-  const int blocks = static_cast<int>(args.capacity) / args.block;
-  for (int64_t at = end / args.block + thread; at < blocks; at += threads) args.block_cols[at] = -1;
+  fill(args.block_cols, p.block.into(end), p.block.into(args.capacity), -1);
   if (thread == 0) *args.end = end;
 }
 
@@ -145,12 +165,12 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
   __shared__ int next[kSortWarps][kSortWindow];  // Each warp's next free place in each column.
   int2* runs = dynamic_shared<int2>();
   const SortTables& args = p.args;
-  const int segment = blockIdx.x % p.blocks_per_window;
+  const int segment = kSingle ? blockIdx.x : blockIdx.x % p.blocks_per_window;
   const bool places = segment < p.segments;
   for (int col = lane_id(); col < min(kSortWindow, args.cols); col += kWarp) next[warp_id()][col] = 0;
   __syncwarp();
   await_previous_kernel();
-  const Part<kPerThread> part(args, kSingle ? 0 : segment, blockIdx.x / p.blocks_per_window);
+  const Part<kPerThread> part(args, kSingle ? 0 : segment, kSingle ? 0 : blockIdx.x / p.blocks_per_window);
   part.count_into(next[warp_id()]);
   unsigned matches[kPerThread];
   part.match_columns(matches);
@@ -180,7 +200,7 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
     }
     int place = 0;
     int step = 0;
-    Scan(storage).ExclusiveSum(padded(length, args.block), place, step);
+    Scan(storage).ExclusiveSum(p.blocks_for(length) * args.block, place, step);
     if (exists && args.end != nullptr) runs[col] = {before + place, length};
     place += before + earlier_segments;
     before += step;
@@ -204,8 +224,8 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
     const bool is_mine = col >= 0 || (col == -2 && part.first_col == 0 && position < args.count);
     if (is_mine && args.places != nullptr) args.places[position] = place;
   }
-  if (args.end != nullptr) pad_runs(p, runs, part.first_col, part.width);
-  fill_tail(args, kSingle ? before : end);
+  if (args.end != nullptr) pad_runs(p, segment, runs, part.first_col, part.width);
+  fill_tail(p, kSingle ? before : end);
 }
 
 }  // namespace
@@ -222,20 +242,19 @@ Status counting_sort(const SortTables& tables, Workspace workspace, Stream strea
   SortPlan plan = plan_sort(tables.count, tables.cols, tables.capacity - tables.count, current_device());
   const int windows = ceil_div(tables.cols, kSortWindow);
   auto* scratch = static_cast<int32_t*>(workspace.data);
-  Sort p{tables, scratch + kMostWindows + tables.cols, scratch, plan.segments,
-         static_cast<int>(plan.parts.blocks / windows)};
+  Sort p{tables,  Divisor(tables.block), scratch + kMostWindows + tables.cols,
+         scratch, plan.segments,         static_cast<int>(plan.parts.blocks / windows)};
   if (tables.col_sum == nullptr) p.args.col_sum = scratch + kMostWindows;
   const Grid counting{.blocks = int64_t{plan.segments} * windows, .threads = kSortThreads, .early_start = true};
   if (tables.end != nullptr) plan.parts.shared_bytes = sizeof(int2) * std::min(tables.cols, kSortWindow);
-  if (plan.single) {
-    const auto kernel = plan.per_thread == 1   ? place_kernel<1, true>
-                        : plan.per_thread == 4 ? place_kernel<4, true>
-                                               : place_kernel<kSortPerThread, true>;
-    return launch("single_sort", kernel, plan.parts, stream, p);
-  }
-  status = launch("counting_sort", count_kernel, counting, stream, p);
-  if (status.ok()) status = launch("counting_sort", scan_kernel, plan.columns, stream, p);
-  return status.ok() ? launch("counting_sort", place_kernel<kSortPerThread, false>, plan.parts, stream, p) : status;
+  const auto run = [&]<int kPerThread>() {
+    if (plan.single) return launch("single_sort", place_kernel<kPerThread, true>, plan.parts, stream, p);
+    status = launch("counting_sort", count_kernel<kPerThread>, counting, stream, p);
+    if (status.ok()) status = launch("counting_sort", scan_kernel, plan.columns, stream, p);
+    return status.ok() ? launch("counting_sort", place_kernel<kPerThread, false>, plan.parts, stream, p) : status;
+  };
+  if (plan.per_thread == 1) return run.operator()<1>();
+  return plan.per_thread == 4 ? run.operator()<4>() : run.operator()<kSortPerThread>();
 }
 
 }  // namespace warpgauge::topk

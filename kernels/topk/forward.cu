@@ -1,3 +1,4 @@
+#include "topk/bisection_kernel.cuh"
 #include "topk/given_kernel.cuh"
 #include "topk/network_kernel.cuh"
 #include "topk/radix_kernel.cuh"
@@ -11,9 +12,10 @@ template <class T>
 auto kernel_for(const ForwardPlan& plan) {
   using Kernel = ForwardPlan::Kernel;
   if (plan.kernel == Kernel::network) return network_kernel_for<T>(plan);
-  if (plan.kernel == Kernel::warp) return with_slots(plan.slots, [&]<int kSlots>() { return warp_kernel<kSlots>; });
+  if (plan.kernel == Kernel::warp) return with_slots(plan.slots, [&]<int kSlots>() { return warp_kernel<T, kSlots>; });
   if (plan.kernel == Kernel::given) return given_kernel<T>;
-  return plan.kernel == Kernel::radix_block ? radix_kernel<T, true> : radix_kernel<T, false>;
+  if (plan.kernel == Kernel::radix) return radix_kernel<T>;
+  return plan.kernel == Kernel::wide_bisection ? bisection_kernel<T, true> : bisection_kernel<T, false>;
 }
 
 template <class T>

@@ -6,6 +6,32 @@
 
 namespace warpgauge::topk {
 
+// Each form has a loop of its own, or the compiler would prepare all at once, in twice the registers.
+template <class T, int kSlots>
+__device__ void write_slots(const Selection& p, int64_t row, const Packed<T, kSlots>& values,
+                            const Packed<int16_t, kSlots>& indices) {
+  const auto for_each_destination = [&](auto write) {
+#pragma unroll 1
+    for (int to = 0; to < p.destination_count; ++to) write(RowOutputs<T>(p.destinations[to], row * p.args.k));
+  };
+  if (!p.packed) {
+    for_each_destination([&](const RowOutputs<T>& out) {
+#pragma unroll
+      for (int i = 0; i < kSlots; ++i) {
+        if (i < p.args.k) out.store(i, indices.of[i], values.of[i]);
+      }
+    });
+    return;
+  }
+  for_each_destination([&](const RowOutputs<T>& out) { *reinterpret_cast<Packed<T, kSlots>*>(out.values) = values; });
+  for_each_destination([&](const RowOutputs<T>& out) {
+    if (out.is_narrow) *static_cast<Packed<int16_t, kSlots>*>(out.indices) = indices;
+#pragma unroll
+    for (int i = 0; i < kSlots && !out.is_narrow; i += 4)
+      static_cast<int4*>(out.indices)[i / 4] = {indices.of[i], indices.of[i + 1], indices.of[i + 2], indices.of[i + 3]};
+  });
+}
+
 template <class T, int kSlots, bool kRagged>
 __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Selection p) {
   using Rank = Ranking<T>;
@@ -27,6 +53,10 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   }
   auto best = best_elements<T, kSlots, kRagged>(x, args.cols, args.k, lane, lanes);
 
+  if (p.plan.bits == Bits::in_shared_memory) {
+#pragma unroll 1
+    for (int i = lane; i < args.k && valid; i += lanes) bits.mark(local_row, Rank::index(best.at(i)));
+  }
   const float maximum = Rank::value(best.keys[0]);
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) best.keys[i] = i < args.k ? Rank::swap_halves(best.keys[i]) : Rank::kLowest;
@@ -47,37 +77,9 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) values.of[i] = valid ? weights[i] * scale : 0.0F;
 
-#pragma unroll 1
-  for (int to = 0; to < p.destination_count && row < args.rows && lane == 0; ++to) {
-    const TopkOutputs& out = p.destinations[to];
-    T* y_vals = static_cast<T*>(out.y_vals) + row * args.k;
-    if (p.packed) {
-      *reinterpret_cast<Packed<T, kSlots>*>(y_vals) = values;
-      if (out.y_indx != nullptr) {
-        *reinterpret_cast<Packed<int16_t, kSlots>*>(out.y_indx + row * args.k) = indices;
-      } else {
-#pragma unroll
-        for (int i = 0; i < kSlots; i += 4) {
-          *reinterpret_cast<int4*>(out.y_indx32 + row * args.k + i) = {indices.of[i], indices.of[i + 1],
-                                                                       indices.of[i + 2], indices.of[i + 3]};
-        }
-      }
-      continue;
-    }
-#pragma unroll
-    for (int i = 0; i < kSlots; ++i) {
-      if (i >= args.k) break;
-      y_vals[i] = values.of[i];
-      store_index(out, row * args.k + i, indices.of[i]);
-    }
-  }
-  if (p.plan.bits == Bits::none) return;
-  if (p.plan.bits == Bits::in_shared_memory) {
-#pragma unroll 1
-    for (int i = lane; i < args.k && valid; i += lanes)
-      bits.mark(local_row, Rank::index(Rank::swap_halves(best.at(i))));
-    return bits.write(p);
-  }
+  if (row < args.rows && lane == 0) write_slots(p, row, values, indices);
+  if (p.plan.bits == Bits::in_shared_memory) bits.write(p);
+  if (p.plan.bits != Bits::in_registers) return;
 #pragma unroll 1
   for (int word = lane; 32 * word < args.cols && row < args.rows; word += lanes) {
     uint32_t marks = 0;

@@ -17,7 +17,8 @@ auto with_slots(int slots, Body body) {
 template <class Key>
 __device__ __forceinline__ void order(Key& high, Key& low) {
   const Key larger = high > low ? high : low;
-  low = high > low ? low : high;
+  // The minimum of wide keys would compare them again.
+  low = sizeof(Key) > 4 ? high ^ low ^ larger : high > low ? low : high;
   high = larger;
 }
 

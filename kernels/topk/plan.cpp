@@ -19,23 +19,17 @@ struct Tuning {
 // Entry i has 2^i lanes per row, as has entry kFirstStaged + i.
 constexpr int kFirstStaged = 6;
 constexpr Tuning kTunings[] = {
-    {"lanes1", Kernel::network, 128, 0},
-    {"lanes2", Kernel::network, 128, 1},
-    {"lanes4", Kernel::network, 128, 2},
-    {"lanes8", Kernel::network, 128, 3},
-    {"lanes16", Kernel::network, 128, 4},
-    {"lanes32", Kernel::network, 256, 5},
-    {"staged1", Kernel::network, 128, 0, true},
-    {"staged2", Kernel::network, 128, 1, true},
-    {"staged4", Kernel::network, 128, 2, true},
-    {"staged8", Kernel::network, 128, 3, true},
-    {"warp", Kernel::warp, 64},
-    {"radix", Kernel::radix_block},
-    {"radix_warp", Kernel::radix_warp},
+    {"lanes1", Kernel::network, 128, 0},        {"lanes2", Kernel::network, 128, 1},
+    {"lanes4", Kernel::network, 128, 2},        {"lanes8", Kernel::network, 128, 3},
+    {"lanes16", Kernel::network, 128, 4},       {"lanes32", Kernel::network, 256, 5},
+    {"staged1", Kernel::network, 128, 0, true}, {"staged2", Kernel::network, 128, 1, true},
+    {"staged4", Kernel::network, 128, 2, true}, {"staged8", Kernel::network, 128, 3, true},
+    {"warp", Kernel::warp, kRowWarps* kWarp},   {"bisect_narrow", Kernel::narrow_bisection},
+    {"bisect", Kernel::wide_bisection},         {"radix", Kernel::radix, 1024},
 };
 
 constexpr int kWidestWarpRow = 1024;
-constexpr int kSliceBytes = 64 << 10;  // Leaves room for other blocks, whose loads hide this one's passes.
+constexpr int kUsualRunThreads = 512;  // Leaves room for another block, whose loads hide this one's rounds.
 constexpr int kFewestSliceColumns = 4096;
 
 bool can_stage(const TopkForward& args) {
@@ -46,12 +40,18 @@ bool fits_registers(const TopkForward& args) {
   return args.k <= kMostSlots && args.cols <= kTopkMostCols && args.lengths == nullptr;
 }
 
+int64_t runs_of(const TopkForward& args) { return ceil_div(args.cols, kRunBytes / size_of(args.dtype)); }
+
+bool rows_are_aligned(const TopkForward& args, int bytes) {
+  return args.x_stride * size_of(args.dtype) % bytes == 0 && aligned_to(bytes, args.x);
+}
+
 const Tuning& preferred_tuning(const TopkForward& args, const Device& device) {
   const bool narrow = args.cols <= kWidestWarpRow;
   const bool few = args.rows <= 4 * device.multiprocessors;
   // The networks give a row one warp at most, which is too little for a few wide ones.
   if (!fits_registers(args) || (few && args.cols > kFewestSliceColumns))
-    return *find_variant(kTunings, narrow ? "radix_warp" : "radix");
+    return *find_variant(kTunings, runs_of(args) <= kWarp ? "bisect_narrow" : "bisect");
   if (few && narrow && args.k > 4) return *find_variant(kTunings, "warp");
   const bool staged = can_stage(args);
   const int shift = network_lane_shift(args.dtype, args.rows, args.cols, slots_for(args.k), staged, device);
@@ -73,41 +73,65 @@ void plan_network(const TopkForward& args, const Tuning& tuning, ForwardPlan& pl
     plan.tile_bytes = 4 * words * rows_per_block;
   }
   if (tuning.staged) plan.staging = staging_for(args.x, args.dtype, args.cols, plan.lane_shift);
-  plan.ragged = !tuning.staged &&
-                (args.cols % kGroup != 0 || args.x_stride * size_of(args.dtype) % 16 != 0 || !aligned_to(16, args.x));
+  plan.ragged = !tuning.staged && (args.cols % kGroup != 0 || !rows_are_aligned(args, 16));
   plan.grid.blocks = ceil_div(args.rows, rows_per_block);
   plan.grid.shared_bytes = plan.tile_bytes + plan.staging.pitch * rows_per_block;
 }
 
-void plan_radix(const TopkForward& args, const Device& device, ForwardPlan& plan) {
-  const bool whole_block = plan.kernel == Kernel::radix_block;
-  const int64_t groups = ceil_div(args.cols, kGroup);
-  const int group_bytes = kGroup * size_of(args.dtype);
+void plan_warp(const TopkForward& args, ForwardPlan& plan) {
+  plan.slots = slots_for(ceil_div(args.cols, kWarp));
+  plan.ragged = args.cols % 4 != 0 || !rows_are_aligned(args, 4 * size_of(args.dtype));
+  plan.grid.blocks = ceil_div(args.rows, kRowWarps);
+  if (plan.slots > kMostPerLane) plan.status = unsupported("the warp variant takes at most 1024 columns");
+}
+
+void plan_bisection(const TopkForward& args, const Device& device, ForwardPlan& plan) {
+  const int64_t runs = runs_of(args);
   Grid& grid = plan.grid;
-  if (whole_block) {
-    const auto leaves_room = [&] {
-      return 2 * args.rows * grid.cluster <= device.multiprocessors &&
-             args.cols / (2 * grid.cluster) >= kFewestSliceColumns;
-    };
-    while (grid.cluster < device.largest_cluster &&
-           (groups * group_bytes / grid.cluster > kSliceBytes || leaves_room()))
-      grid.cluster *= 2;
+  int64_t listed = 0;
+  if (plan.kernel == Kernel::wide_bisection) {
+    grid.cluster = static_cast<int>(std::min<int64_t>(ceil_div(runs, kUsualRunThreads), device.largest_cluster));
+    grid.threads = static_cast<int>(round_up(ceil_div(runs, grid.cluster), kWarp));
     grid.blocks = args.rows * grid.cluster;
-    // A block that has its multiprocessor to itself needs more warps to hide its waits.
-    const int64_t neighbours = std::min<int64_t>(ceil_div(grid.blocks, device.multiprocessors), 4);
-    const int64_t wanted = ceil_div(groups * group_bytes / grid.cluster, 32 * neighbours);
-    grid.threads = static_cast<int>(std::clamp<int64_t>(next_power_of_two(wanted), 2 * kWarp, 1024));
+    listed = std::min<int64_t>(args.k, int64_t{grid.threads} * kRunBytes / size_of(args.dtype));
   } else {
-    grid.blocks = ceil_div(args.rows, grid.threads / kWarp);
+    while (plan.lane_shift < 5 && 1 << plan.lane_shift < runs) ++plan.lane_shift;
+    grid.blocks = ceil_div(args.rows, grid.threads >> plan.lane_shift);
+    listed = int64_t{args.k} * (grid.threads >> plan.lane_shift);
   }
-  const int warps = whole_block ? grid.threads / kWarp : 1;
-  const int teams = grid.threads / kWarp / warps;
-  plan.stretch = static_cast<int>(round_up(ceil_div(groups, int64_t{warps} * grid.cluster), kWarp));
-  const int tables = radix_table_bytes(size_of(args.dtype), whole_block);
-  const int64_t keys = int64_t{plan.stretch} * warps * group_bytes;
-  plan.keeps_keys = teams * (tables + keys) <= device.shared_bytes - kStaticShared;
-  plan.team_bytes = tables + static_cast<int>(plan.keeps_keys ? keys : 0);
-  grid.shared_bytes = int64_t{teams} * plan.team_bytes;
+  plan.ragged = !rows_are_aligned(args, 16);
+  plan.list_bytes = static_cast<int>(round_up(2 * listed, 16));
+  grid.shared_bytes =
+      int64_t{grid.threads} * kRunBytes + plan.list_bytes + 8 * (2 + grid.threads / kWarp * grid.cluster);
+  if ((plan.kernel == Kernel::narrow_bisection && runs > kWarp) || !check_grid(grid, device).ok())
+    plan.status = unsupported("the row is too wide for this variant");
+}
+
+void plan_radix(const TopkForward& args, const Device& device, ForwardPlan& plan) {
+  Grid& grid = plan.grid;
+  while (grid.cluster < device.largest_cluster && 2 * args.rows * grid.cluster <= device.multiprocessors)
+    grid.cluster *= 2;
+  grid.blocks = args.rows * grid.cluster;
+  grid.shared_bytes = kRadixTableBytes;
+  plan.stretch = static_cast<int>(ceil_div(ceil_div(args.cols, kGroup), int64_t{grid.threads} * grid.cluster) * kWarp);
+}
+
+ForwardPlan plan_variant(const TopkForward& args, const Tuning& tuning, const Device& device) {
+  ForwardPlan chosen{.status = launched(tuning.name),
+                     .kernel = tuning.kernel,
+                     .grid = {.threads = tuning.threads, .early_start = true},
+                     .bits = args.out.bitmatrix == nullptr ? Bits::none : Bits::in_registers};
+  if (tuning.kernel == Kernel::radix)
+    plan_radix(args, device, chosen);
+  else if (tuning.kernel == Kernel::narrow_bisection || tuning.kernel == Kernel::wide_bisection)
+    plan_bisection(args, device, chosen);
+  else if (!fits_registers(args))
+    chosen.status = unsupported("this variant takes k up to 32, at most 32767 columns, and no lengths");
+  else if (tuning.kernel == Kernel::network)
+    plan_network(args, tuning, chosen);
+  else
+    plan_warp(args, chosen);
+  return chosen;
 }
 
 ForwardPlan plan_given(const TopkForward& args) {
@@ -134,7 +158,7 @@ constexpr TileTuning kTileTunings[] = {
 // row crosses reads all of its entries, so a long selection gets a block.
 const TileTuning& preferred_tuning(const Scatter& args, int lanes, const Device& device) {
   const int64_t row_bytes = int64_t{args.cols} * size_of(args.dtype);
-  if (args.k > 4 * kWarp || (args.k > kWarp && row_bytes > kTileTunings[2].tile_bytes)) return kTileTunings[3];
+  if (args.k > kTileHeld * kWarp || (args.k > kWarp && row_bytes > kTileTunings[2].tile_bytes)) return kTileTunings[3];
   const int64_t wanted = std::min(row_bytes * 128 / lanes, row_bytes * args.rows / (4 * device.multiprocessors));
   int index = 0;
   while (index < 2 && kTileTunings[index].tile_bytes < wanted) ++index;
@@ -174,27 +198,14 @@ ForwardPlan plan(const TopkForward& args, const Device& device) {
       args.variant == nullptr ? &preferred_tuning(args, device) : find_variant(kTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
   if (args.given_indices != nullptr || args.given_indices32 != nullptr) return plan_given(args);
-  ForwardPlan chosen{.status = launched(tuning->name),
-                     .kernel = tuning->kernel,
-                     .grid = {.threads = tuning->threads, .early_start = true},
-                     .bits = args.out.bitmatrix == nullptr ? Bits::none : Bits::in_registers};
-  if (tuning->kernel == Kernel::radix_warp || tuning->kernel == Kernel::radix_block) {
-    plan_radix(args, device, chosen);
-  } else if (!fits_registers(args)) {
-    chosen.status = unsupported("only the radix variants take k above 32, more than 32767 columns or lengths");
-  } else if (tuning->kernel == Kernel::network) {
-    plan_network(args, *tuning, chosen);
-  } else {
-    chosen.slots = slots_for(ceil_div(args.cols, kWarp));
-    chosen.grid.blocks = ceil_div(args.rows, tuning->threads / kWarp);
-    if (chosen.slots > kMostPerLane) chosen.status = unsupported("the warp variant takes at most 1024 columns");
-  }
-  return chosen;
+  const ForwardPlan chosen = plan_variant(args, *tuning, device);
+  return chosen.status.ok() || args.variant != nullptr ? chosen
+                                                       : plan_variant(args, *find_variant(kTunings, "radix"), device);
 }
 
 ScatterPlan plan(const Scatter& args, const Device& device) {
   ScatterPlan chosen;
-  while (chosen.lane_shift < 5 && 1 << chosen.lane_shift < args.k) ++chosen.lane_shift;
+  while (chosen.lane_shift < 5 && kTileHeld << chosen.lane_shift < args.k) ++chosen.lane_shift;
   const TileTuning* tuning = args.variant == nullptr ? &preferred_tuning(args, 1 << chosen.lane_shift, device)
                                                      : find_variant(kTileTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
@@ -202,6 +213,7 @@ ScatterPlan plan(const Scatter& args, const Device& device) {
   chosen.block_per_row = tuning->block_per_row;
   chosen.grid = {.threads = tuning->threads, .shared_bytes = tuning->tile_bytes, .early_start = true};
   if (!tuning->block_per_row) {
+    if (args.k > kTileHeld * kWarp) return {.status = unsupported("tiles take k up to 128")};
     chosen.tile = tuning->tile_bytes / size_of(args.dtype);
     chosen.grid.blocks = ceil_div(args.rows * args.cols, chosen.tile);
     return chosen;
@@ -220,11 +232,13 @@ ScatterPlan plan(const Scatter& args, const Device& device) {
 SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& device) {
   constexpr int kSegment = kSortThreads * kSortPerThread;
   const int64_t windows = ceil_div(cols, kSortWindow);
-  SortPlan chosen{.single = count <= kSegment && windows == 1,
-                  .segments = static_cast<int>(std::max<int64_t>(ceil_div(count, kSegment), 1))};
-  if (chosen.single) chosen.per_thread = count <= kSortThreads ? 1 : count <= 4 * kSortThreads ? 4 : kSortPerThread;
+  SortPlan chosen{.single = count <= kSegment && windows == 1};
+  // Shorter segments take less time each, and there are more of them to add up.
+  if (count <= int64_t{kSortThreads} * 4 * (chosen.single ? 1 : 2 * device.multiprocessors)) chosen.per_thread = 4;
+  if (chosen.single && count <= kSortThreads) chosen.per_thread = 1;
+  chosen.segments = static_cast<int>(std::max<int64_t>(ceil_div(count, kSortThreads * chosen.per_thread), 1));
   // Blocks after the last segment only help to write the padding.
-  const int64_t helpers = std::min<int64_t>(ceil_div(padding, 4 * kSortThreads), device.multiprocessors);
+  const int64_t helpers = std::min<int64_t>(ceil_div(padding, 2 * kSortThreads), device.multiprocessors);
   chosen.parts = {
       .blocks = std::max<int64_t>(chosen.segments, helpers) * windows, .threads = kSortThreads, .early_start = true};
   chosen.columns = {.blocks = ceil_div(cols, kWarp),

@@ -9,7 +9,11 @@ namespace warpgauge::topk {
 inline constexpr int kGroup = 8;       // Columns that a lane reads together.
 inline constexpr int kMostSlots = 32;  // The largest k that is selected in registers.
 inline constexpr int kMostPerLane = 32;
+inline constexpr int kRowWarps = 2;    // Of a block, where each warp has a row.
+inline constexpr int kRunBytes = 128;  // Of a row, in each thread of a bisection.
+inline constexpr int kMostRunThreads = 1024;
 inline constexpr int kBins = 256;
+inline constexpr int kRadixTableBytes = 6 << 10;
 inline constexpr int kGivenRowShift = 3;
 inline constexpr int kGivenWindow = 1 << 15;  // Columns of the bitmatrix that are built at a time.
 
@@ -31,28 +35,20 @@ constexpr int slots_for(int64_t count) { return count <= 4 ? 4 : static_cast<int
 enum class Bits { none, in_registers, in_shared_memory };
 
 struct ForwardPlan {
-  enum class Kernel { network, warp, radix_warp, radix_block, given };
+  enum class Kernel { network, warp, narrow_bisection, wide_bisection, radix, given };
   Status status;  // Its detail names the variant.
   Kernel kernel = Kernel::network;
   Grid grid;
   Bits bits = Bits::none;
   int slots = 0;  // Keys in a lane's registers.
-  // For the networks.
   int lane_shift = 0;
+  bool ragged = false;  // Loads must take one element at a time.
+  // For the networks.
   int tile_bytes = 0;
-  bool ragged = false;
   Staging staging;
-  // For radix selection.
-  int stretch = 0;  // Groups that one warp owns.
-  int team_bytes = 0;
-  bool keeps_keys = false;  // In shared memory. Otherwise each pass reads the row again.
+  int list_bytes = 0;  // Of a block's selected columns, in a bisection.
+  int stretch = 0;     // Groups that one warp owns in a radix selection.
 };
-
-// Besides its keys, a team has a histogram for each pass, one for the cluster, and a summary of each warp and block.
-inline constexpr int kSummaryBytes = 16;
-WARPGAUGE_HOST_DEVICE constexpr int radix_table_bytes(int passes, bool whole_block) {
-  return 4 * kBins * passes + (whole_block ? 4 * kBins + 2 * kWarp * kSummaryBytes : 0);
-}
 
 // What top-k's and the router's gradients have in common.
 struct Scatter {
@@ -62,6 +58,8 @@ struct Scatter {
   int k;
   const char* variant;
 };
+
+inline constexpr int kTileHeld = 4;  // Entries of each lane, in a tile.
 
 struct ScatterPlan {
   Status status;

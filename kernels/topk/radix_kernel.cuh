@@ -1,9 +1,8 @@
-// Top-k for any k and width. A row belongs to a team: a warp, a block or a cluster of blocks.
+// Top-k of rows that are too wide to stay on the chip. A row belongs to a block or a cluster of blocks.
 //
-// The row is read once, and kept in shared memory as unsigned keys. A histogram of one byte at a time finds the value
-// of the k-th largest. Each warp owns a consecutive stretch of columns, so counting what lies above and at that value
-// tells it where its results go, and which ties are its own. No step depends on k, and no place on the order of
-// atomics.
+// A histogram of one byte at a time finds the value of the k-th largest, and each reads the row again. Each warp owns a
+// consecutive stretch of columns, so counting what lies above and at that value tells it where its results go, and
+// which ties are its own. No step depends on k, and no place on the order of atomics.
 #pragma once
 
 #include "softmax/passes.cuh"
@@ -68,24 +67,29 @@ struct Marks {
 };
 
 // Of a stretch of the row: its counts of Marks, and the softmax's state over what is above the threshold.
-struct alignas(kSummaryBytes) Summary {
+struct alignas(16) Summary {
   int above = 0;
   int tied = 0;
   softmax::Forward<float> total;
 };
 
-template <class T, bool kWholeBlock>
+template <class T>
 class RadixTeam {
  public:
+  static constexpr int kPasses = sizeof(T);
+
+  struct Tables {
+    alignas(16) int bins[kPasses][kBins];
+    int totals[kBins];  // Over the cluster.
+    Summary of_warps[kWarp], of_blocks[kWarp];
+  };
+
   __device__ RadixTeam(const Selection& p, int64_t row)
-      : p_(p),
-        row_(row),
-        x_(static_cast<const T*>(p.args.x) + row * p.args.x_stride),
-        bins_(reinterpret_cast<int*>(dynamic_shared<char>() + (kWholeBlock ? 0 : warp_id() * p.plan.team_bytes))) {}
+      : p_(p), row_(row), x_(static_cast<const T*>(p.args.x) + row * p.args.x_stride) {}
 
   __device__ void run() {
-    for (int bin = thread(); bin < kPasses * kBins; bin += threads()) bins_[bin] = 0;
-    sync();
+    for (int bin = thread(); bin < kPasses * kBins; bin += threads()) tables().bins[bin / kBins][bin % kBins] = 0;
+    __syncthreads();
     await_previous_kernel();
     length_ = length_of(p_.args, row_);
     const int wanted = min(p_.args.k, length_);
@@ -100,15 +104,13 @@ class RadixTeam {
 
  private:
   using Keys = GroupKeys<T>;
-  static constexpr int kPasses = sizeof(T);
-  static constexpr int kParts = sizeof(Keys) / 16;
-  static constexpr int kInFlight = 4 / kParts;
+  static constexpr int kInFlight = 8 / sizeof(T);
 
-  __device__ static int thread() { return kWholeBlock ? threadIdx.x : lane_id(); }
-  __device__ static int threads() { return kWholeBlock ? blockDim.x : kWarp; }
-  __device__ int blocks() const { return kWholeBlock ? p_.plan.grid.cluster : 1; }
+  __device__ static Tables& tables() { return *dynamic_shared<Tables>(); }
+  __device__ static int thread() { return threadIdx.x; }
+  __device__ static int threads() { return blockDim.x; }
+  __device__ int blocks() const { return p_.plan.grid.cluster; }
   __device__ int block() const { return blockIdx.x & (blocks() - 1); }
-  __device__ static void sync() { kWholeBlock ? __syncthreads() : __syncwarp(); }
 
   __device__ int steps() const { return p_.plan.stretch / kWarp; }
   __device__ int group_at(int step) const {
@@ -116,24 +118,11 @@ class RadixTeam {
   }
   __device__ bool has(int step) const { return step < steps() && group_at(step) <= (length_ - 1) >> 3; }
 
-  // Each thread reads back only what it stored, so no barrier is needed.
-  __device__ uint4* kept(int step, int part) const {
-    return reinterpret_cast<uint4*>(bins_) + radix_table_bytes(kPasses, kWholeBlock) / 16 +
-           (step * kParts + part) * threads() + thread();
-  }
-
   // Columns past the row's length read as -inf, and lose ties by their index.
   __device__ Group<T, true> load(int step) const { return Group<T, true>::load(x_, group_at(step), length_); }
 
-  __device__ Keys keys_at(int step) const {
-    if (!p_.plan.keeps_keys) return Keys::of(load(step));
-    Keys keys;
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) keys.bits.parts[part] = Vector<T>::load(kept(step, part));
-    return keys;
-  }
-
-  __device__ void load_and_count() const {
+  template <class Visit>
+  __device__ void for_each_group(Visit visit) const {
 #pragma unroll 1
     for (int first = 0; has(first); first += kInFlight) {
       Group<T, true> loaded[kInFlight];
@@ -143,45 +132,36 @@ class RadixTeam {
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (!has(first + i)) break;
-        const Keys keys = Keys::of(loaded[i]);
-#pragma unroll
-        for (int part = 0; part < kParts; ++part) {
-          if (p_.plan.keeps_keys) keys.bits.parts[part].store(kept(first + i, part));
-        }
-#pragma unroll
-        for (int element = 0; element < kGroup; ++element) atomicAdd(&bins_[keys[element] >> 8 * (kPasses - 1)], 1);
+        if (has(first + i)) visit(Keys::of(loaded[i]));
       }
     }
   }
 
   __device__ void count(int* bins, uint32_t prefix, int shift) const {
-#pragma unroll 2
-    for (int step = 0; has(step); ++step) {
-      const Keys keys = keys_at(step);
+    for_each_group([&](const Keys& keys) {
 #pragma unroll
       for (int element = 0; element < kGroup; ++element) {
         const uint32_t digit = (keys[element] ^ prefix) >> shift;
         if (digit < kBins) atomicAdd(&bins[digit], 1);
       }
-    }
+    });
   }
 
   // The whole team's histogram, from this block's.
   __device__ const int* joined(int* bins) const {
     if (blocks() == 1) {
-      sync();
+      __syncthreads();
       return bins;
     }
     cluster::sync();
-    int* totals = bins_ + kPasses * kBins;
+    int* totals = tables().totals;
     for (int bin = thread(); bin < kBins; bin += threads()) {
       int total = 0;
 #pragma unroll 4
       for (int other = 0; other < blocks(); ++other) total += *cluster::in_block(bins + bin, other);
       totals[bin] = total;
     }
-    sync();
+    __syncthreads();
     return totals;
   }
 
@@ -215,13 +195,12 @@ class RadixTeam {
   }
 
   __device__ Threshold find_threshold(int wanted) const {
-    load_and_count();
     uint32_t prefix = 0;
 #pragma unroll 1
     for (int pass = 0; pass < kPasses; ++pass) {
       const int shift = 8 * (kPasses - 1 - pass);
-      if (pass > 0) count(bins_ + pass * kBins, prefix, shift);
-      const int* totals = joined(bins_ + pass * kBins);
+      count(tables().bins[pass], prefix, shift);
+      const int* totals = joined(tables().bins[pass]);
       if (wanted == 0) return {};
       const Bin bin = find_bin(totals, wanted);
       prefix |= static_cast<uint32_t>(bin.digit) << shift;
@@ -234,15 +213,13 @@ class RadixTeam {
   // Of this warp's stretch.
   __device__ Summary summarise(Threshold threshold) const {
     Summary mine;
-#pragma unroll 1
-    for (int step = 0; has(step); ++step) {
-      const Keys keys = keys_at(step);
+    for_each_group([&](const Keys& keys) {
       const Marks marks = Marks::of(keys, threshold);
       mine.above += __popc(marks.above);
       mine.tied += __popc(marks.tied);
       for (unsigned left = p_.args.apply_softmax ? marks.above : 0; left != 0; left &= left - 1)
         mine.total.add(keys.value(__ffs(left) - 1));
-    }
+    });
     return sum_of_lanes(mine);
   }
 
@@ -262,17 +239,13 @@ class RadixTeam {
   // The counts before this warp's stretch, with the softmax's state over the whole row.
   __device__ Summary place_of(Summary sum) const {
     Summary start;
-    if constexpr (kWholeBlock) {
-      Summary* of_warps = reinterpret_cast<Summary*>(bins_ + (kPasses + 1) * kBins);
-      Summary* of_blocks = of_warps + kWarp;
-      if (lane_id() == 0) of_warps[warp_id()] = sum;
-      sync();
-      sum = include(of_warps, threads() / kWarp, warp_id(), start);
-      if (blocks() > 1) {
-        if (thread() < blocks()) *cluster::in_block(of_blocks + block(), thread()) = sum;
-        cluster::sync();
-        sum = include(of_blocks, blocks(), block(), start);
-      }
+    if (lane_id() == 0) tables().of_warps[warp_id()] = sum;
+    __syncthreads();
+    sum = include(tables().of_warps, threads() / kWarp, warp_id(), start);
+    if (blocks() > 1) {
+      if (thread() < blocks()) *cluster::in_block(tables().of_blocks + block(), thread()) = sum;
+      cluster::sync();
+      sum = include(tables().of_blocks, blocks(), block(), start);
     }
     start.total = sum.total;
     return start;
@@ -283,7 +256,7 @@ class RadixTeam {
     const int last_word = (p_.args.cols - 1) / 32;
 #pragma unroll 1
     for (int step = 0; step < steps(); ++step) {
-      const Keys keys = has(step) ? keys_at(step) : Keys{};
+      const Keys keys = has(step) ? Keys::of(load(step)) : Keys{};
       Marks marks = has(step) ? Marks::of(keys, threshold) : Marks{};
       if (before.tied >= threshold.ties) marks.tied = 0;
       if (__any_sync(kAllLanes, (marks.above | marks.tied) != 0)) {
@@ -316,15 +289,13 @@ class RadixTeam {
   const Selection& p_;
   const int64_t row_;
   const T* x_;
-  int* bins_;
   int length_ = 0;
 };
 
-template <class T, bool kWholeBlock>
-__global__ void __launch_bounds__(kWholeBlock ? 1024 : 128) radix_kernel(const __grid_constant__ Selection p) {
-  const int64_t row = kWholeBlock ? blockIdx.x >> (__ffs(p.plan.grid.cluster) - 1)
-                                  : int64_t{blockIdx.x} * (blockDim.x / kWarp) + warp_id();
-  if (row < p.args.rows) RadixTeam<T, kWholeBlock>(p, row).run();
+template <class T>
+__global__ void __launch_bounds__(1024) radix_kernel(const __grid_constant__ Selection p) {
+  static_assert(sizeof(typename RadixTeam<T>::Tables) <= kRadixTableBytes);
+  RadixTeam<T>(p, blockIdx.x / p.plan.grid.cluster).run();
 }
 
 }  // namespace warpgauge::topk

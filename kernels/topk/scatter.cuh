@@ -86,39 +86,66 @@ __device__ Entry fetch_entry(const ScatterTarget& p, const Rule& rule, int64_t r
   return rule.fetch(row, row * p.k + place, p.indices[row * p.k + place], p.cols);
 }
 
-// Calls `put(col, gradient)` for one row's entries. `lanes` lanes share the row.
+// Whether any of the warp's rows names a column twice.
+__device__ inline bool has_repeats(const Entry (&held)[kTileHeld], int lanes) {
+  const int lane = threadIdx.x & (lanes - 1);
+  const int before = __shfl_up_sync(kAllLanes, held[kTileHeld - 1].col, 1);
+  bool descends = false;
+#pragma unroll
+  for (int i = 0; i < kTileHeld; ++i) {
+    const unsigned previous = i > 0 ? held[(i + kTileHeld - 1) % kTileHeld].col : before;
+    descends |= (i > 0 || lane > 0) && held[i].col >= 0 && previous >= static_cast<unsigned>(held[i].col);
+  }
+  if (!__any_sync(kAllLanes, descends)) return false;  // Top-k gives ascending columns.
+  bool repeats = false;
+#pragma unroll 1
+  for (int step = 0; step <= lanes / 2; ++step) {
+#pragma unroll
+    for (int other = 0; other < kTileHeld; ++other) {
+      const int theirs = __shfl_sync(kAllLanes, held[other].col, lane + step, lanes);
+#pragma unroll
+      for (int i = 0; i < kTileHeld; ++i) repeats |= theirs == held[i].col && theirs >= 0 && (step > 0 || i != other);
+    }
+  }
+  return __any_sync(kAllLanes, repeats);
+}
+
+// Calls `put(col, gradient)` for one row's entries. `lanes` lanes share the row, and hold kTileHeld neighbours each.
 template <class Rule, class Put>
 __device__ void row_gradient(const ScatterTarget& p, const Rule& rule, int64_t row, bool active, int lanes, Put put) {
-  const int lane = threadIdx.x & (lanes - 1);
+  const int first = (threadIdx.x & (lanes - 1)) * kTileHeld;
   const int k = active ? p.k : 0;
-  const Entry first = lane < k ? fetch_entry(p, rule, row, lane) : Entry{};
+  Entry held[kTileHeld];
+  if (first < k) {
+    const auto position = [&](int i) { return row * p.k + min(first + i, k - 1); };
+    int cols[kTileHeld];
+#pragma unroll
+    for (int i = 0; i < kTileHeld; ++i) cols[i] = p.indices[position(i)];
+#pragma unroll
+    for (int i = 0; i < kTileHeld; ++i) held[i] = rule.fetch(row, position(i), first + i < k ? cols[i] : -1, p.cols);
+  }
   const auto for_each_entry = [&](auto visit) {
-    visit(first);
-#pragma unroll 1
-    for (int place = lane + lanes; place < k; place += lanes) visit(fetch_entry(p, rule, row, place));
+#pragma unroll
+    for (const Entry& entry : held) visit(entry);
   };
   const auto gradient = rule.gradient(for_each_entry, LaneTeam{lanes});
+  if (!has_repeats(held, lanes)) return for_each_entry([&](Entry entry) { put(entry.col, gradient(entry)); });
 
-  // Ascending columns, which top-k gives, cannot repeat.
-  bool descends = __shfl_up_sync(kAllLanes, first.col, 1) >= first.col && lane > 0 && lane < k;
+  float sums[kTileHeld] = {};
 #pragma unroll 1
-  for (int place = lane + lanes; place < k; place += lanes)
-    descends = descends || p.indices[row * p.k + place - 1] >= p.indices[row * p.k + place];
-  if (!__any_sync(kAllLanes, descends)) return for_each_entry([&](Entry entry) { put(entry.col, gradient(entry)); });
-
-  int place = lane;
-  for_each_entry([&](Entry entry) {
-    float sum = gradient(entry);
-    bool is_first = true;
-#pragma unroll 4
-    for (int other = 0; other < k; ++other) {
-      if (p.indices[row * p.k + other] != entry.col || other == place) continue;
-      is_first = is_first && other > place;
-      sum += gradient(fetch_entry(p, rule, row, other));
-    }
-    if (is_first) put(entry.col, sum);
-    place += lanes;
-  });
+  for (int lane = 0; lane < lanes; ++lane) {
+    for_each_entry([&](Entry entry) {
+      const int col = __shfl_sync(kAllLanes, entry.col, lane, lanes);
+      const float term = __shfl_sync(kAllLanes, gradient(entry), lane, lanes);
+#pragma unroll
+      for (int i = 0; i < kTileHeld; ++i) sums[i] += col == held[i].col ? term : 0;
+    });
+  }
+#pragma unroll 1
+  for (int lane = 0; lane < lanes; ++lane, __syncwarp()) {
+#pragma unroll
+    for (int i = 0; i < kTileHeld; ++i) put(first == lane * kTileHeld ? held[i].col : -1, sums[i]);
+  }
 }
 
 // For short selections: a block has a flat tile of dx, and a few lanes take each row that the tile touches.
@@ -138,6 +165,7 @@ __global__ void __launch_bounds__(128) tile_kernel(const ScatterTarget p, const 
   const unsigned skipped = start - first_row * cols;
   const int rows =
       min(int64_t{(skipped + count - 1) / cols + 1}, max(count_valid(p.n_rows, p.rows) - first_row, int64_t{0}));
+#pragma unroll 1
   for (int warp_row = warp_id() * kWarp >> plan.lane_shift; warp_row < rows;
        warp_row += blockDim.x >> plan.lane_shift) {
     const int row = warp_row + (lane_id() >> plan.lane_shift);

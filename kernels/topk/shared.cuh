@@ -31,12 +31,26 @@ struct Indices {
   }
 };
 
-__device__ inline void store_index(const TopkOutputs& out, int64_t at, int col) {
-  if (out.y_indx != nullptr)
-    out.y_indx[at] = col;
-  else
-    out.y_indx32[at] = col;
-}
+// One destination's values and indices, from the slot `first` on.
+template <class T>
+struct RowOutputs {
+  T* values;
+  bool is_narrow;
+  void* indices;
+
+  __device__ RowOutputs(const TopkOutputs& out, int64_t first)
+      : values(static_cast<T*>(out.y_vals) + first),
+        is_narrow(out.y_indx != nullptr),
+        indices(is_narrow ? static_cast<void*>(out.y_indx + first) : out.y_indx32 + first) {}
+
+  __device__ void store(int place, int col, T value) const {
+    values[place] = value;
+    if (is_narrow)
+      static_cast<int16_t*>(indices)[place] = col;
+    else
+      static_cast<int32_t*>(indices)[place] = col;
+  }
+};
 
 __device__ inline int64_t count_valid(const ValidRows& n_rows, int64_t rows) {
   const int64_t valid = min(rows, n_rows.on_host);
@@ -60,10 +74,8 @@ struct Selection {
   template <class T>
   __device__ void write_slot(int64_t row, int place, int col, float value) const {
 #pragma unroll 1
-    for (int to = 0; to < destination_count; ++to) {
-      static_cast<T*>(destinations[to].y_vals)[row * args.k + place] = value;
-      store_index(destinations[to], row * args.k + place, col);
-    }
+    for (int to = 0; to < destination_count; ++to)
+      RowOutputs<T>(destinations[to], row * args.k).store(place, col, value);
   }
 
   __device__ void write_word(int64_t row, int word, uint32_t marks) const {

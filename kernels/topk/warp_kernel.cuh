@@ -6,36 +6,48 @@
 
 namespace warpgauge::topk {
 
-template <int kPerLane>
-__global__ void __launch_bounds__(64) warp_kernel(const __grid_constant__ Selection p) {
+template <class T, int kPerLane>
+__global__ void __launch_bounds__(kRowWarps* kWarp) warp_kernel(const __grid_constant__ Selection p) {
   const TopkForward& args = p.args;
-  const int64_t row = int64_t{blockIdx.x} * (blockDim.x / kWarp) + warp_id();
+  const int64_t row = int64_t{blockIdx.x} * kRowWarps + uniform_warp_id();
+  const T* x = static_cast<const T*>(args.x) + row * args.x_stride;
   const int first_col = lane_id() * kPerLane;
-  await_previous_kernel();
   if (row >= args.rows) return;
+  if (first_col < args.cols) prefetch(x + first_col);
+  await_previous_kernel();
   float values[kPerLane];
-  load_run(args.x, args.dtype, row * args.x_stride + first_col, args.cols - first_col, values);
+  load_run(x + first_col, args.cols - first_col, !p.plan.ragged, values);
   const bool valid = row < count_valid(args.n_rows, args.rows);
-  Choice mine = best_of_warp(values, first_col, args.cols - first_col, args.k);
+  uint32_t costs[kPerLane];
+#pragma unroll
+  for (int i = 0; i < kPerLane; ++i) costs[i] = cost_of(values[i]);
+  const int mine = best_of_warp(costs, sizeof(T) == 2, args.k);
+  const bool has_slot = lane_id() < args.k;
+  float value = has_slot ? x[mine] : T(-INFINITY);
 
   int place = 0;
   uint32_t marks = 0;
-#pragma unroll 4
-  for (int rank = 0; rank < args.k; ++rank) {
-    const int col = __shfl_sync(kAllLanes, mine.col, rank);
-    place += col < mine.col;
-    marks |= __funnelshift_lc(0, 1, col - 32 * lane_id());
+#pragma unroll 1
+  for (int first = 0; first < args.k; first += 8) {
+#pragma unroll
+    for (int rank = first; rank < first + 8; ++rank) {
+      const int col = __shfl_sync(kAllLanes, has_slot ? mine : INT32_MAX, rank);
+      place += col < mine;
+      marks |= __funnelshift_lc(0, 1, col - 32 * lane_id());
+    }
   }
   if (args.apply_softmax) {
-    const float weight = fast_exp(mine.value - __shfl_sync(kAllLanes, mine.value, 0));
-    mine.value = __fdividef(weight, lanes_sum(weight, args.k));
+    const float weight = fast_exp(value - __shfl_sync(kAllLanes, value, 0));
+    value = weight * fast_reciprocal(lanes_sum(weight, args.k));
   }
+  const bool has_word = p.plan.bits != Bits::none && 32 * lane_id() < args.cols;
+  const auto write = [&](const TopkOutputs& out) {
+    if (has_slot) RowOutputs<T>(out, row * args.k).store(place, valid ? mine : -1, valid ? value : 0);
+    if (has_word) out.bitmatrix[lane_id() * p.bitmatrix_stride + row] = valid ? marks : 0;
+  };
+  write(p.destinations[0]);
 #pragma unroll 1
-  for (int to = 0; to < p.destination_count && lane_id() < args.k; ++to) {
-    store_float(p.destinations[to].y_vals, args.dtype, row * args.k + place, valid ? mine.value : 0);
-    store_index(p.destinations[to], row * args.k + place, valid ? mine.col : -1);
-  }
-  if (p.plan.bits != Bits::none && 32 * lane_id() < args.cols) p.write_word(row, lane_id(), valid ? marks : 0);
+  for (int to = 1; to < p.destination_count; ++to) write(p.destinations[to]);
 }
 
 }  // namespace warpgauge::topk

@@ -1,62 +1,79 @@
 // The k best of a row that one warp holds in registers, for batches so small that only latency counts.
 //
-// Each lane sorts its own run of columns. Then a round takes the best of the lanes' heads with one warp-wide maximum.
-// Runs lie in the order of the lanes, so the lowest lane wins a tie.
+// A key has an element's cost above its position, in 32 bits. Unsigned subtraction sends the keys that are already
+// taken to the far end, so a round is one addition and minimum for each element, and one warp-wide minimum.
 #pragma once
 
 #include "common/ranking.cuh"
-#include "topk/networks.cuh"
+#include "common/warp.cuh"
 
 namespace warpgauge::topk {
 
-// Values after the first `count` are -inf. All loads are issued before any is used.
-template <int kSize>
-__device__ void load_run(const void* tensor, DType dtype, int64_t first, int count, float (&values)[kSize]) {
-  if (dtype == DType::fp32) {
+// Values after the first `count` are -inf. With `aligned`, `count` and the address are multiples of four elements.
+template <class T, int kSize>
+__device__ void load_run(const T* from, int count, bool aligned, float (&values)[kSize]) {
+  if (aligned) {
+    Vector<T> quads[kSize / 4];
 #pragma unroll
-    for (int i = 0; i < kSize; ++i) values[i] = i < count ? static_cast<const float*>(tensor)[first + i] : -INFINITY;
-    return;
-  }
-  uint32_t bits[kSize];
+    for (int i = 0; i < kSize; i += 4) {
+      quads[i / 4] = Vector<T>::from([](int) { return -INFINITY; });
+      if (i < count) quads[i / 4] = Vector<T>::load_quad(from + i);
+    }
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) bits[i] = i < count ? static_cast<const uint16_t*>(tensor)[first + i] : 0;
+    for (int i = 0; i < kSize; ++i) values[i] = quads[i / 4][i % 4];
+  } else {
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) {
-    const float value = dtype == DType::bf16 ? unpack_pair<__nv_bfloat16>(bits[i]).x : unpack_pair<__half>(bits[i]).x;
-    values[i] = i < count ? value : -INFINITY;
+    for (int i = 0; i < kSize; ++i) values[i] = i < count ? from[i] : T(-INFINITY);
   }
 }
 
-struct Choice {
-  int col = -1;
-  float value = -INFINITY;
-};
-
-// This lane's run is the first `count` values, from `first_col` on. Lane i < k gets the i-th best of the warp.
+// The warp's least key from `floor` on.
 template <int kSize>
-__device__ Choice best_of_warp(const float (&values)[kSize], int first_col, int count, int k) {
-  using Rank = Ranking<float>;
-  Rank::Key keys[kSize];
+__device__ uint32_t least_from(const uint32_t (&keys)[kSize], uint32_t floor) {
+  uint32_t least[2] = {keys[0] - floor, keys[1] - floor};
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) keys[i] = i < count ? Rank::key(values[i], first_col + i) : Rank::kLowest;
-  sort<kSize>(keys);
-  int my_order = 0;
-  int my_col = -1;
-#pragma unroll 4
-  for (int round = 0; round < k; ++round) {
-    const int head = keys[0] >> 32;
-    const int best = __reduce_max_sync(kAllLanes, head);
-    const unsigned holders = __ballot_sync(kAllLanes, head == best);
-    const int col = __shfl_sync(kAllLanes, Rank::index(keys[0]), __ffs(holders) - 1);
-    if (lane_id() == round) {
-      my_order = best;
-      my_col = col;
+  for (int i = 2; i < kSize; ++i) least[i % 2] = min(least[i % 2], keys[i] - floor);
+  return floor + __reduce_min_sync(kAllLanes, min(least[0], least[1]));
+}
+
+// Gives the lanes from `first` to k - 1 the least of these distinct keys, in order.
+template <int kSize>
+__device__ void deal(const uint32_t (&keys)[kSize], int first, int k, uint32_t& mine) {
+  uint32_t floor = 0;
+#pragma unroll 1
+  for (int place = first; place < k; place += 4) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t least = least_from(keys, floor);
+      if (lane_id() == place + i) mine = least;
+      floor = least + 1;
     }
-    const bool wins = head == best && (holders & lanes_below()) == 0;
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) keys[i] = !wins ? keys[i] : i + 1 < kSize ? keys[(i + 1) % kSize] : Rank::kLowest;
   }
-  return my_col < 0 ? Choice{} : Choice{my_col, Rank::value(Rank::key(my_order, 0, 0))};
+}
+
+// Lane i < k gets the position, lane * kSize + element, of the i-th best. `coarse` costs are of 16-bit values.
+template <int kSize>
+__device__ int best_of_warp(const uint32_t (&costs)[kSize], bool coarse, int k) {
+  constexpr uint32_t kPositions = kWarp * kSize;
+  constexpr uint32_t kWindow = UINT32_MAX / kPositions;
+  uint32_t keys[kSize], mine = 0;
+  if (coarse) {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) keys[i] = (costs[i] & -kPositions) | (lane_id() * kSize + i);
+    deal(keys, 0, k, mine);
+    return mine % kPositions;
+  }
+  // A whole fp32 cost leaves no room for a position, but its distance from the best does, within a window of a binade
+  // or so. Those beyond it wait for the next window.
+  uint32_t floor = 0;
+  for (int found = 0; found < k; floor += kWindow) {
+    floor = least_from(costs, floor);
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) keys[i] = min(costs[i] - floor, kWindow) * kPositions + lane_id() * kSize + i;
+    deal(keys, found, k, mine);
+    found = __popc(__ballot_sync(kAllLanes, lane_id() < k && mine < kWindow * kPositions));
+  }
+  return mine % kPositions;
 }
 
 }  // namespace warpgauge::topk

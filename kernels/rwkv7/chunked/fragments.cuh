@@ -133,10 +133,6 @@ struct Operand {
 enum class Side { left, right };
 enum class Turn { none, transposed };
 
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 // Starts a copy of 16 bytes to shared memory.
 __device__ inline void copy_or_zero(uint32_t to, const void* from, bool exists) {
   asm volatile("{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),

@@ -44,13 +44,7 @@ template <class T>
 __device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool aligned) {
   const T* from = static_cast<const T*>(tensor) + at;
   if (count <= 0) return {};
-  if (!aligned) return Vector<T>::gather(from, 0, min(count, 4), 0);
-  if constexpr (sizeof(T) == 4) {
-    return Vector<T>::load(from);
-  } else {
-    [[maybe_unused]] const uint2 words = *reinterpret_cast<const uint2*>(from);
-    return {{words.x, words.y}};
-  }
+  return aligned ? Vector<T>::load_quad(from) : Vector<T>::gather(from, 0, min(count, 4), 0);
 }
 
 template <class T, class L>

@@ -70,8 +70,8 @@ inline int __syncthreads_or(int vote) { return emulator::sync_block(vote != 0) ?
 inline void __syncwarp() { emulator::exchange(emulator::Collective::barrier, 0); }
 
 template <class T>
-T __shfl_sync(unsigned /*lanes*/, T value, int from) {
-  return emulator::shuffle(value, from);
+T __shfl_sync(unsigned /*lanes*/, T value, int from, unsigned width = 32) {
+  return emulator::shuffle(value, threadIdx.x / width * width + from % width);
 }
 template <class T>
 T __shfl_xor_sync(unsigned /*lanes*/, T value, int step) {
@@ -96,6 +96,10 @@ template <class T>
 T __reduce_max_sync(unsigned /*lanes*/, T value) {
   return emulator::reduce(value, max<T, T>);
 }
+template <class T>
+T __reduce_min_sync(unsigned /*lanes*/, T value) {
+  return emulator::reduce(value, min<T, T>);
+}
 
 // Only one thread runs at a time outside clusters, and no kernel aims an atomic at another block's memory.
 template <class T>
@@ -116,6 +120,7 @@ void __stcs(T* at, T value) {
 }
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline int __popcll(uint64_t bits) { return std::popcount(bits); }
 inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
 inline unsigned __umulhi(unsigned one, unsigned other) { return uint64_t{one} * other >> 32; }
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {

@@ -1,0 +1,89 @@
+// The gate of many rows without bias and groups. A few lanes per row select on the logits as they are, with top-k's
+// sorting networks, and score only the k that they chose.
+#pragma once
+
+#include "router/problem.cuh"
+#include "topk/network_selection.cuh"
+
+namespace warpgauge::router {
+
+// A row and the lanes that share it. Rows past the end take part in the shuffles, on whatever data.
+struct Seat {
+  int lanes;
+  int lane;
+  int64_t row;
+  char* shared;
+
+  __device__ explicit Seat(const Plan& plan)
+      : lanes(1 << plan.lane_shift),
+        lane(threadIdx.x & (lanes - 1)),
+        row((int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> plan.lane_shift),
+        shared(dynamic_shared<char>() + (threadIdx.x >> plan.lane_shift) * plan.staging.pitch) {}
+};
+
+template <class T>
+__device__ void normalise(Scorer& scorer, const T* x, int cols, const Seat& seat) {
+  softmax::Forward<T> total;
+#pragma unroll 4
+  for (int col = seat.lane * Vector<T>::kSize; col < cols; col += seat.lanes * Vector<T>::kSize)
+    total.add({{Vector<T>::load(x + col)}});
+  scorer.normalise(total, seat.lanes);
+}
+
+// `values` are the logits of `ids`. Only a row's first lane calls this.
+template <int kSlots>
+__device__ void write_gate(const Problem& p, int64_t row, const Scorer& scorer, int (&ids)[kSlots],
+                           float (&values)[kSlots]) {
+  const RouterGate& gate = p.args.gate;
+  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
+  scorer.apply(values);
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) sum += i < gate.k ? values[i] : 0;
+  const float factor = p.factor(sum);
+  topk::Packed<float, kSlots> weights;
+  topk::Packed<int, kSlots> chosen;
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    weights.of[i] = valid ? values[i] * factor : 0;
+    chosen.of[i] = valid ? ids[i] : -1;
+  }
+  if (p.packed) {
+    reinterpret_cast<topk::Packed<float, kSlots>*>(p.args.weights)[row] = weights;
+    reinterpret_cast<topk::Packed<int, kSlots>*>(p.args.ids)[row] = chosen;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    if (i >= gate.k) break;
+    p.args.weights[row * gate.k + i] = weights.of[i];
+    p.args.ids[row * gate.k + i] = chosen.of[i];
+  }
+}
+
+template <class T, int kSlots>
+__global__ void __launch_bounds__(kThreads) plain_kernel(const __grid_constant__ Problem p) {
+  using Rank = Ranking<T>;
+  const RouterGate& gate = p.args.gate;
+  const Seat seat(p.plan);
+  await_previous_kernel();
+  const T* x =
+      topk::stage_rows<T>(p.plan.staging, gate.x, seat.row, gate.rows, gate.cols, p.plan.lane_shift, seat.shared);
+  const auto best = topk::best_elements<T, kSlots, false>(x, gate.cols, gate.k, seat.lane, seat.lanes);
+  Scorer scorer{gate.score};
+  if (gate.score == RouterScore::softmax) {
+    scorer.maximum = Rank::value(best.keys[0]);
+    if (p.needs_row_sum()) normalise(scorer, x, gate.cols, seat);
+  }
+  if (seat.lane != 0 || seat.row >= gate.rows) return;
+  int ids[kSlots];
+  float logits[kSlots];
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    ids[i] = scorer.is_void() ? i : Rank::index(best.keys[i]);
+    logits[i] = Rank::value(best.keys[i]);
+  }
+  write_gate(p, seat.row, scorer, ids, logits);
+}
+
+}  // namespace warpgauge::router
