@@ -52,23 +52,26 @@ def peers_of(program: str, op: str, pattern: str) -> list[str]:
     return [name for name in names if name not in NOT_PEERS and re.search(pattern, SPELLINGS.get(name, name))]
 
 
-def bench(command: list[str], names: list[str]) -> list[Row]:
+def bench(program: str, cases: list[Row], names: list[str], *flags: str) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "rows.csv")
-        status = subprocess.run([*command, "--impl", ",".join(names), "--csv", report], check=False).returncode
+        given, report = Path(folder, "cases.csv"), Path(folder, "rows.csv")
+        write_report(given, cases)
+        command = [program, "bench", "--cases", str(given), "--impl", ",".join(names), "--csv", str(report)]
+        status = subprocess.run([*command, *PLUGIN, *LENIENCE, *flags], check=False).returncode
         if status not in (0, 1, 2) or not report.exists():
             sys.exit(status if status > 0 else 128 - status)
         return read_rows(report)
 
 
-def run_case(program: str, op: str, case: str, dtype: str, names: list[str]) -> list[Row]:
-    axes = [f"--{word}" for word in case.split()]
-    command = [program, "bench", op, *axes, "--dtype", dtype, *PLUGIN, *LENIENCE]
-    rows = bench(command, names)
+def run_cases(program: str, cases: list[Row], names: list[str]) -> list[Row]:
+    rows = bench(program, cases, names)
     # A peer that is only a little off keeps its time, since leaving it out would flatter us.
-    inexact = {row["impl"]: row for row in rows if row["status"] == "fail" and row["error"] and row["impl"] != "tuned"}
-    for rough in bench([*command, "--tolerance", ROUGH_TOLERANCE], list(inexact)) if inexact else []:
-        inexact[rough["impl"]].update({column: rough[column] for column in TIMING})
+    for name in names:
+        inexact = [row for row in rows if (row["impl"], row["status"]) == (name, "fail") and row["error"]]
+        if name == "tuned" or not inexact:
+            continue
+        for row, rough in zip(inexact, bench(program, inexact, [name], "--tolerance", ROUGH_TOLERANCE), strict=True):
+            row.update({column: rough[column] for column in TIMING})
     return [row | {"impl": SPELLINGS.get(row["impl"], row["impl"])} for row in rows]
 
 
@@ -113,15 +116,16 @@ def main() -> int:
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if arguments.sse_module:
         os.environ["WARPGAUGE_SSE_MODULE"] = str(arguments.sse_module)
-    rows: list[Row] = []
-    peers: dict[str, list[str]] = {}
-    unfinished = arguments.csv.with_name(arguments.csv.name + ".partial")  # Keeps the rows of an interrupted run.
+    cases: dict[str, list[Row]] = {}
     for op, case, dtype in arguments.selected:
         if op.startswith("rwkv7") and (op, "tokens=1" in case.split()) != ("rwkv7_fwd", True):
             op = op.replace("_", "_dplr_")  # The form that the peers' chunked kernels take.
-        if op not in peers:
-            peers[op] = peers_of(arguments.program, op, arguments.impl)
-        rows += run_case(arguments.program, op, case, dtype, peers[op]) if peers[op] else []
+        cases.setdefault(op, []).append({"op": op, "case": case, "dtype": dtype, "impl": "tuned", "status": "pass"})
+    rows: list[Row] = []
+    unfinished = arguments.csv.with_name(arguments.csv.name + ".partial")  # Keeps the rows of an interrupted run.
+    for op, own in cases.items():
+        peers = peers_of(arguments.program, op, arguments.impl)
+        rows += run_cases(arguments.program, own, peers) if peers else []
         write_report(unfinished, rows)
     unfinished.replace(arguments.csv)
     return int(any(row["impl"] == "tuned" and row["status"] != "pass" for row in rows))

@@ -3,12 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "harness/base/console.h"
 #include "harness/base/errors.h"
 #include "harness/base/files.h"
 #include "harness/base/text.h"
 #include "harness/fixture/fixture.h"
+#include "harness/report/csv.h"
 
 namespace warpgauge::cli {
 namespace fs = std::filesystem;
@@ -105,6 +107,24 @@ std::string replay_command(const RunRequest& request, const Operator& op, const 
   return command;
 }
 
+Job generated_job(const RunRequest& request, const Operator& op, const Point& point) {
+  return {op.name + " " + case_label(op, point.axes),
+          [&op, point, seed = request.selection.seed] { return make_case(op, point.axes, point.dtype, seed); },
+          replay_command(request, op, point)};
+}
+
+Point point_of(const Operator& op, const Result& row) {
+  Selection named{.dtypes = {row.dtype}};
+  std::istringstream words(row.label);
+  for (std::string word; words >> word;) {
+    const size_t equals = word.find('=');
+    if (equals == std::string::npos || !has_axis(op, word.substr(0, equals)))
+      refuse("'{}' is not a generated case of {}", row.label, op.name);
+    named.axes[word.substr(0, equals)] = {word.substr(equals + 1)};
+  }
+  return requested_points(op, named).front();
+}
+
 std::vector<fs::path> fixtures_under(const fs::path& folder) {
   std::vector<fs::path> found;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
@@ -154,6 +174,26 @@ std::vector<Job> file_jobs(const Operators& operators, const Selection& selectio
   return jobs;
 }
 
+std::vector<Job> reported_jobs(const Operators& operators, const RunRequest& request) {
+  const Selection& selection = request.selection;
+  if (has_axes(selection) || selection.sweep || !selection.paths.empty() || !selection.dtypes.empty())
+    refuse("--cases sets sizes and types, so it cannot be combined with axes, --dtype, --sweep or --fixture");
+  const std::vector<const Operator*> ops = select_operators(operators, selection.ops);
+  std::vector<Job> jobs;
+  for (const Result& row : read_csv(selection.report).results) {
+    if (!selection.ops.empty() && std::ranges::count(ops, row.op, &Operator::name) == 0) continue;
+    try {
+      const Operator& op = find_operator(operators, row.op);
+      Job job = generated_job(request, op, point_of(op, row));
+      if (std::ranges::count(jobs, job.replay, &Job::replay) == 0) jobs.push_back(std::move(job));
+    } catch (const InputError& error) {
+      refuse("{}, line {}: {}", selection.report, row.line, error.what());
+    }
+  }
+  if (jobs.empty()) refuse("{} has no case to run", selection.report);
+  return jobs;
+}
+
 std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& request) {
   const Selection& selection = request.selection;
   const std::vector<const Operator*> ops = select_operators(operators, selection.ops);
@@ -168,11 +208,7 @@ std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& re
     std::vector<Point> points = selection.sweep ? swept_points(*op, request) : op->standard_cases;
     points = selection.sweep || !sets_a_size(*op, selection) ? overridden(points, *op, selection)
                                                              : requested_points(*op, selection);
-    for (const Point& point : points) {
-      jobs.push_back({op->name + " " + case_label(*op, point.axes),
-                      [op, point, seed = selection.seed] { return make_case(*op, point.axes, point.dtype, seed); },
-                      replay_command(request, *op, point)});
-    }
+    for (const Point& point : points) jobs.push_back(generated_job(request, *op, point));
   }
   return jobs;
 }

@@ -12,6 +12,8 @@ std::vector<Point> requested_points(const Operator& op, const Selection& selecti
 void require_known_axes(const std::vector<const Operator*>& ops, const Selection& selection);
 
 std::vector<Job> file_jobs(const Operators& operators, const Selection& selection);
+// The generated cases that a report names, once each.
+std::vector<Job> reported_jobs(const Operators& operators, const RunRequest& request);
 // The sweep, the given axes, or else the standard cases.
 std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& request);
 

@@ -163,6 +163,8 @@ int run_command(int argc, char** argv) {
   bench_verb.add_option("--fixture", selection.paths, "Time the case in this file or folder")
       ->allow_extra_args(false)
       ->type_name("PATH");
+  bench_verb.add_option("--cases", selection.report, "Time the generated cases of this report again")
+      ->type_name("FILE");
   CLI::Option* sweep =
       bench_verb.add_flag("--sweep", selection.sweep, "Time random shapes of realistic size, and list the slowest");
   bench_verb.add_option("--count", selection.count, "Shapes of each operator in the sweep")

@@ -64,6 +64,7 @@ void require_known_names(const Operators& operators, const RunRequest& request) 
 
 void claim_outputs(const RunRequest& request, const std::vector<Job>& jobs) {
   std::vector<std::string> inputs = request.plugins;
+  if (!request.selection.report.empty() && !request.merge) inputs.push_back(request.selection.report);
   for (const Job& job : jobs) inputs.push_back(job.title);
   claim_destinations(
       {{"--csv", request.csv, Destination::Holds::report}, {"--json", request.json}, {"--junit", request.junit}},
@@ -101,8 +102,9 @@ std::string Run::replay(const Finished& step) const {
 
 Run run(const Operators& operators, const RunRequest& request) {
   const Selection& selection = request.selection;
-  std::vector<Job> jobs =
-      selection.paths.empty() ? generated_jobs(operators, request) : file_jobs(operators, selection);
+  std::vector<Job> jobs = !selection.report.empty() ? reported_jobs(operators, request)
+                          : selection.paths.empty() ? generated_jobs(operators, request)
+                                                    : file_jobs(operators, selection);
   claim_outputs(request, jobs);
   if (!request.options.trial.timed && selection.paths.empty() && !selection.sweep && selection.ops.empty())
     refuse("nothing to validate: give files or folders, --sweep, or --op");

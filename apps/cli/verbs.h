@@ -13,6 +13,7 @@ enum ExitStatus { kFine = 0, kWrong = 1, kBadUsage = 2, kNoGpu = 3 };
 struct Selection {
   std::vector<std::string> ops;
   std::vector<std::string> paths;
+  std::string report;  // Whose cases run again.
   std::vector<std::string> dtypes;
   std::map<std::string, std::vector<std::string>> axes;
   bool sweep = false;

@@ -36,6 +36,18 @@ def test_bench_crosses_axes_and_reports_skips():
     assert {(row["status"], row["time_us"]) for row in rows if row["impl"] == "tuned"} == {("skipped", "")}
 
 
+def test_bench_runs_the_cases_of_a_report_again():
+    warpgauge("bench", "softmax", "--rows", 4, "--cols", "8,33", "--dtype", "fp16,fp32", "--csv", "first.csv")
+    warpgauge("bench", "softmax_bwd", "--cases", "first.csv", "--csv", "again.csv")
+    first, again = ([list(row.values())[:4] for row in read_rows(name)] for name in ("first.csv", "again.csv"))
+    assert again and again == [row for row in first if row[0] == "softmax_bwd"]
+    assert "has no case" in warpgauge("bench", "sse", "--cases", "first.csv", status=2)
+    assert "cannot be combined" in warpgauge("bench", "--cases", "first.csv", "--rows", 5, status=2)
+    warpgauge("bench", "--cases", "first.csv", "--csv", "first.csv", status=2)
+    warpgauge("validate", ROOT / "data/softmax_fwd.bf16.h5", "--csv", "files.csv")
+    assert "line 2: " in warpgauge("bench", "--cases", "files.csv", status=2)
+
+
 def test_merge_keeps_other_rows():
     for cols in (8, 9, 8):
         warpgauge(

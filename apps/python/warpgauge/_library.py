@@ -44,6 +44,15 @@ def require(
         raise ValueError(f"{name} must have shape ({wanted}), not {tuple(tensor.shape)}")
 
 
+def require_heads(name: str, x: Tensor) -> torch.Size:
+    """Returns (B, T, H, width)."""
+    require(name, x, FLOATS)
+    shape = x.shape
+    if len(shape) != 4:
+        raise ValueError(f"{name} must have shape (*, *, *, *), not {tuple(shape)}")
+    return shape
+
+
 def are_alike(first: Tensor, *others: Tensor) -> bool:
     """The usual case, which is much quicker to see than `require` is to pass."""
     dtype, shape, device = first.dtype, first.shape, first.device

@@ -8,7 +8,7 @@ When a gradient is needed they save checkpoints, unless `save_checkpoints` is Fa
 import torch
 from torch import Tensor
 
-from ._library import DEVICE_TYPE, FLOATS, INTEGERS, are_alike, as_type, require
+from ._library import DEVICE_TYPE, FLOATS, INTEGERS, are_alike, as_type, require, require_heads
 from ._operation import is_transformed, needs_gradient
 from ._rwkv7_ops import forward, forward_saving, input_names, state_shape, update_pool
 
@@ -163,20 +163,22 @@ def _in_one_type(inputs: list[Tensor], recurrent: bool) -> list[Tensor]:
     return [as_type(r, dtype), w, *(as_type(tensor, dtype) for tensor in inputs[2:])]
 
 
-def _check(inputs: list[Tensor], gated: bool, cu_seqlens: Tensor | None) -> None:
+def _check(inputs: list[Tensor], gated: bool, cu_seqlens: Tensor | None) -> bool:
+    """Returns whether the inputs have one type and shape."""
     r, v = inputs[0], inputs[3]
-    require("r", r, FLOATS, (None, None, None, None))
-    shape = r.shape
-    if not are_alike(*inputs):
+    shape = require_heads("r", r)
+    alike = are_alike(*inputs)
+    if not alike:
         for name, tensor in zip(input_names(gated), inputs, strict=True):
             require(name, tensor, FLOATS, (*shape[:3], None) if name == "v" else shape, r)
-    for name, size in (("r", shape[3]), ("v", v.shape[3])):
+    for name, size in (("r", shape[3]), ("v", (shape if alike else v.shape)[3])):
         if not 1 <= size <= LARGEST_HEAD:
             raise ValueError(f"{name} must have a head size from 1 to {LARGEST_HEAD}, not {size}")
     if cu_seqlens is not None:
         require("cu_seqlens", cu_seqlens, INTEGERS, (None,), beside=r)
         if r.shape[0] != 1 or cu_seqlens.shape[0] == 0:
             raise ValueError(f"cu_seqlens must not be empty, and needs a batch size of 1, which is {r.shape[0]}")
+    return alike
 
 
 def _run(
@@ -194,7 +196,7 @@ def _run(
 ) -> Result:
     if head_first:
         raise DeprecationWarning("head_first=True is not supported: pass tensors as (B, T, H, width)")
-    _check(inputs, gated, cu_seqlens)
+    alike = _check(inputs, gated, cu_seqlens)
     r, v = inputs[0], inputs[3]
     if initial_state is not None:
         require("initial_state", initial_state, FLOATS, state_shape(r, v, cu_seqlens), beside=r)
@@ -202,6 +204,7 @@ def _run(
     saves = save_checkpoints and needs_gradient((*inputs, initial_state))
     options = (gated, float(scale), bool(reverse), bool(output_final_state), bool(recurrent))
     outputs = (forward_saving if saves else forward)(
-        *_in_one_type(inputs, recurrent), initial_state, cu_seqlens, *options
+        *(inputs if alike else _in_one_type(inputs, recurrent)), initial_state, cu_seqlens, *options
     )
-    return as_type(outputs[0], (v if o_like is None else o_like).dtype), outputs[1] if output_final_state else None
+    o = outputs[0] if alike else as_type(outputs[0], (v if o_like is None else o_like).dtype)
+    return o, outputs[1] if output_final_state else None

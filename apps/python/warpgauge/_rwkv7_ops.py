@@ -11,6 +11,7 @@ from ._library import DEVICE_TYPE, TYPE_CODES, allocator, call, dense, launch, n
 from ._operation import define, is_plain_call
 
 RECURRENT = 1  # Rwkv7Algorithm::recurrent
+NO_STATE = (0,)  # An op cannot return None, so an empty tensor stands for a state that is not wanted.
 NO_POOL = {"pool": None, "pool_dtype": 0, "pool_entries": 0, "slots": None}
 Tensors = tuple[Tensor, ...]
 
@@ -22,11 +23,6 @@ def input_names(gated: bool) -> tuple[str, ...]:
 def state_shape(r: Tensor, v: Tensor, cu_seqlens: Tensor | None) -> tuple[int, ...]:
     batch, _, heads, keys = r.shape
     return batch if cu_seqlens is None else cu_seqlens.shape[0] - 1, heads, keys, v.shape[3]
-
-
-def _new_state(r: Tensor, v: Tensor, cu_seqlens: Tensor | None, wanted: bool) -> Tensor:
-    """An op cannot return None, so an empty tensor stands for a state that is not wanted."""
-    return tensor_maker(r)(state_shape(r, v, cu_seqlens) if wanted else (0,), torch.float32)
 
 
 @cache
@@ -92,7 +88,8 @@ def _fields(
 
 
 def _forward_outputs(r: Tensor, _w: Tensor, _k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return tensor_maker(r)((*v.shape,), r.dtype), _new_state(r, v, others[3], others[7])
+    new = tensor_maker(r)
+    return new((*v.shape,), r.dtype), new(state_shape(r, v, others[3]) if others[7] else NO_STATE, torch.float32)
 
 
 def _saving_outputs(*arguments: Any) -> Tensors:
@@ -142,7 +139,8 @@ def update_pool(*arguments: Any) -> Tensor:
 def _backward_outputs(r: Tensor, w: Tensor, k: Tensor, v: Tensor, *others: Any) -> Tensors:
     dr, dk, dv, d_first, d_second = (r.new_empty(like.shape) for like in (r, r, v, r, r))
     dw = r.new_empty(r.shape, dtype=_w_type(r, w))
-    return dr, dw, dk, dv, d_first, d_second, _new_state(r, v, others[3], others[2] is not None)
+    d_state = r.new_empty(NO_STATE if others[2] is None else state_shape(r, v, others[3]), dtype=torch.float32)
+    return dr, dw, dk, dv, d_first, d_second, d_state
 
 
 def _run_backward(*arguments: Any) -> Tensors:

@@ -3,7 +3,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import FLOATS, are_alike, as_type, dense, empty_like, launch, native, require, tensor_maker, type_code
+from ._library import (
+    FLOATS,
+    are_alike,
+    as_type,
+    dense,
+    empty_like,
+    launch,
+    native,
+    require,
+    require_heads,
+    tensor_maker,
+    type_code,
+)
 from ._operation import define
 
 MOST_PARTITIONS = 256
@@ -18,8 +30,7 @@ def softmax_and_mask(
     Returns q_out, k_out, v_out and g_out as (B, T, N * H, width), then e_out, mask_w and mask_r as (B, T, N). Each
     output has its input's type.
     """
-    require("q", q, FLOATS, (None, None, None, None))
-    shape = q.shape
+    shape = require_heads("q", q)
     alike = are_alike(q, k, v, g)
     if not alike:
         require("k", k, FLOATS, shape, beside=q)
