@@ -55,13 +55,20 @@ __device__ void barrier_wait(int id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
 }
 
+// The stream's next kernel may then start, if it asks to.
+__device__ inline void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 // Waits until the stream's previous kernel has finished and its writes are visible, then lets the next one be
 // scheduled.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
-  cudaTriggerProgrammaticLaunchCompletion();
 #endif
+  admit_next_kernel();
 }
 
 template <class T>

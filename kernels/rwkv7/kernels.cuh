@@ -25,7 +25,8 @@ size_t scratch_per_head(const Rwkv7Inputs& in);
 namespace chunked {
 
 Status launch_forward(const Rwkv7Forward& args, const Plan& plan, Stream stream);
-Status launch_backward(const Rwkv7Backward& args, const Plan& plan, void* scratch, Stream stream);
+// Unless the checkpoints are `saved`, the stream's previous kernel makes them.
+Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, void* scratch, Stream stream);
 
 }  // namespace chunked
 }  // namespace warpgauge::rwkv7

@@ -11,13 +11,16 @@ using chunked::kChunk;
 constexpr int kReservedShared = 1024;  // The driver's share of each block.
 constexpr int kMostProducers = 8;
 constexpr int kMostFewTokens = 8;
+constexpr int kFewestRelaySlots = 6;
+constexpr int kShortestRelay = 24 * kChunk;  // Below this, two blocks that hide each other's starts are better.
 constexpr int kShortestSegment = 8 * kChunk;
 
 // What a chunk costs a multiprocessor that has one block, and one that has two, as measured on an H100.
 struct Cost {
   double alone, paired;
 };
-constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kBackwardCost{5.5, 8}, kCarryCost{1.2, 2.4};
+constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kBackwardCost{5.5, 8}, kRelayCost{3.3, 6.6},
+    kCarryCost{1.2, 2.4};
 constexpr double kChunksToStartABlock = 6;
 constexpr double kSplitBelow = 0.97;  // Of the cost without a split.
 constexpr double kLaunchCost = 5;
@@ -44,6 +47,13 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
     return Crew{std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()}), slots};
   };
   return sharing(blocks > device.multiprocessors && sharing(2).producers >= room.fewest_paired ? 2 : 1);
+}
+
+// Has no slots if a relay does not suit the configuration or the GPU.
+Crew relay_crew(Config config, const Device& device) {
+  const int slots = (device.shared_bytes - kStaticShared - config.exchanges_bytes(true)) / config.backward_slot_bytes();
+  if (config != chunked::kRelayConfig || slots < kFewestRelaySlots) return {};
+  return {config.most_warps() - config.backward_consumers(true), slots, true};
 }
 
 // The last segment needs no summary, and the first no map.
@@ -143,7 +153,7 @@ TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device) {
 }
 
 TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device) {
-  return split_for(in, kBackwardCost, kCarryCost, device);
+  return split_for(in, relay_crew(config_for(in), device).relay ? kRelayCost : kBackwardCost, kCarryCost, device);
 }
 
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
@@ -178,7 +188,12 @@ Plan plan(const Rwkv7Backward& args, const Device& device) {
       !aligned_to(16, args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db))
     return recurrent_plan(in, 2, device);
   const Config config = config_for(in);
-  return chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
+  Plan chosen =
+      chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
+  const Crew relay = relay_crew(config, device);
+  const bool is_brief = in.sequences * in.heads > device.multiprocessors && in.tokens < kShortestRelay * in.sequences;
+  if (relay.relay && !is_brief) chosen.crew = relay;
+  return chosen;
 }
 
 }  // namespace warpgauge::rwkv7

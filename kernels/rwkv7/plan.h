@@ -28,6 +28,7 @@ struct TimeSplit {
 struct Crew {
   int producers = 0;
   int slots = 0;
+  bool relay = false;
 };
 
 struct Plan {

@@ -99,12 +99,16 @@ __device__ Channel load_channel(const Rwkv7Inputs& in, int64_t row, int channel)
 // With respect to a Channel's r, k, a and b, and to w.
 enum Gradient { kR, kW, kK, kA, kB, kGradients };
 
+// Of a and b, at one element of the (tokens * heads, K) tensors.
 template <class T>
-__device__ void store_channel_gradients(const Rwkv7Backward& p, int64_t row, int channel,
+__device__ float2 load_sources(const Rwkv7Inputs& in, int64_t at) {
+  return {load_as<T>(a_source(in), at), load_as<T>(b_source(in), at)};
+}
+
+template <class T>
+__device__ void store_channel_gradients(const Rwkv7Backward& p, int64_t at, float2 inputs,
                                         const float (&gradient)[kGradients]) {
-  const int64_t at = row * p.in.key_dim + channel;
-  const float2 sources = low_rank_gradient(is_gated(p.in), load_as<T>(a_source(p.in), at),
-                                           load_as<T>(b_source(p.in), at), gradient[kA], gradient[kB]);
+  const float2 sources = low_rank_gradient(is_gated(p.in), inputs.x, inputs.y, gradient[kA], gradient[kB]);
   static_cast<T*>(p.dr)[at] = p.in.scale * gradient[kR];
   static_cast<T*>(p.dk)[at] = gradient[kK];
   static_cast<T*>(a_source_gradient(p))[at] = sources.x;
@@ -113,6 +117,13 @@ __device__ void store_channel_gradients(const Rwkv7Backward& p, int64_t row, int
     static_cast<float*>(p.dw)[at] = gradient[kW];
   else
     static_cast<T*>(p.dw)[at] = gradient[kW];
+}
+
+template <class T>
+__device__ void store_channel_gradients(const Rwkv7Backward& p, int64_t row, int channel,
+                                        const float (&gradient)[kGradients]) {
+  const int64_t at = row * p.in.key_dim + channel;
+  store_channel_gradients<T>(p, at, load_sources<T>(p.in, at), gradient);
 }
 
 }  // namespace warpgauge::rwkv7

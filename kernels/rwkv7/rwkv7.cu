@@ -71,9 +71,8 @@ bool can_save_checkpoints(const Rwkv7Inputs& in) {
 size_t backward_scratch_bytes(const Rwkv7Inputs& in) {
   const Device& device = current_device();
   const size_t heads = recurrent_heads_at_once(in, device);
-  return round_up(std::max({heads * recurrent::scratch_per_head(in), forward_split(in, device).workspace_bytes(in),
-                            backward_split(in, device).workspace_bytes(in)}),
-                  256);
+  const size_t splits = forward_split(in, device).workspace_bytes(in) + backward_split(in, device).workspace_bytes(in);
+  return round_up(std::max(heads * recurrent::scratch_per_head(in), splits), 256);
 }
 
 Status launch_variant(const Rwkv7Forward& args, Stream stream) {
@@ -165,10 +164,13 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   if (!status.ok()) return status;
   if (!chunked) return recurrent::launch_backward(p, saved, chosen, scratch, stream);
   if (!saved) {
-    const Rwkv7Forward rebuild{.in = in, .checkpoints = p.checkpoints, .workspace = scratch};
+    const size_t taken = chosen.split.workspace_bytes(in);
+    const Rwkv7Forward rebuild{.in = in,
+                               .checkpoints = p.checkpoints,
+                               .workspace = {static_cast<char*>(scratch.data) + taken, scratch.bytes - taken}};
     status = launch_planned(rebuild, plan(rebuild, device), stream);
   }
-  return status.ok() ? chunked::launch_backward(p, chosen, scratch.data, stream) : status;
+  return status.ok() ? chunked::launch_backward(p, saved, chosen, scratch.data, stream) : status;
 }
 
 const char* rwkv7_variant(int index) { return variant_name(rwkv7::kRecurrentVariants, index); }

@@ -21,11 +21,7 @@ __device__ void carry_through(const Rwkv7Inputs& in, const Segment& segment, Rin
       continue;
     }
     gradient.set_shift(0);
-#pragma unroll 1
-    for (int index = min(kChunk, segment.head.length - segment.step(chunk)) - 1; index >= 0; --index) {
-      const Token<S, bool> token(slot, index, is_gated(in));
-      undo_transition(token, gradient, add_output_gradient(token, gradient, token.values(slot.d_o) * in.scale));
-    }
+    carry_tokens(in, slot, min(kChunk, segment.head.length - segment.step(chunk)), gradient);
   }
 }
 
@@ -37,6 +33,8 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   const unsigned segments = gridDim.x / 2;
   const bool finds_map = blockIdx.x >= segments;
   const Segment segment(in, split, blockIdx.x % segments);
+  // This block has no work. Its wait keeps the grid from ending before one that it overlaps.
+  if (blockIdx.x == 0) await_previous_kernel();
   if (!segment.exists() || segment.is_first() || (finds_map && segment.is_last())) return;
 
   const int width = finds_map ? in.key_dim : in.value_dim;
@@ -64,11 +62,14 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
 
 }  // namespace
 
-Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, Stream stream) {
+Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, bool overlaps,
+                    Stream stream) {
   return with_shape(plan.config, [&]<class S>(S) {
     const Crew crew = plan.summary_crew;
-    const Grid grid{2 * plan.split.items * args.in.heads, (S::kBlocks + crew.producers) * kWarp,
-                    crew.slots * plan.config.backward_slot_bytes()};
+    const Grid grid{.blocks = 2 * plan.split.items * args.in.heads,
+                    .threads = (S::kBlocks + crew.producers) * kWarp,
+                    .shared_bytes = crew.slots * plan.config.backward_slot_bytes(),
+                    .early_start = overlaps};
     return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args.in, args.d_o), plan.split, boundaries,
                   crew.slots);
   });

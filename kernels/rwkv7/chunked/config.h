@@ -6,6 +6,8 @@ namespace warpgauge::rwkv7::chunked {
 inline constexpr int kChunk = 16;  // Tokens, and the side of every fragment.
 inline constexpr int kMostSlots = 10;
 inline constexpr int kBackwardProducers = 3;
+// In a relay, one team of consumers carries the state's gradient back, and this many more take the chunks in turn.
+inline constexpr int kRelayTeams = 2;
 
 struct Config {
   int size = 0;   // K and V are padded to this.
@@ -24,13 +26,16 @@ struct Config {
     const int decay_or_triangles = tile_bytes(4) > triangles_bytes() ? tile_bytes(4) : triangles_bytes();
     return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 48;
   }
-  constexpr int backward_slot_bytes() const { return slot_bytes() + tile_bytes(2) + tile_bytes(4); }
+  constexpr int backward_slot_bytes() const { return slot_bytes() + 3 * tile_bytes(2); }
 
   // What the backward kernel's warps hand to each other.
   constexpr int exchange_bytes() const {
-    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * consumers() * kChunk * kChunk * 2 + 16 +
+    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * consumers() * kChunk * kChunk * 2 + 48 +
            4 * consumers() * (consumers() + 1);
   }
+
+  constexpr int exchanges_bytes(bool relay) const { return (relay ? kRelayTeams : 1) * exchange_bytes(); }
+  constexpr int backward_consumers(bool relay) const { return (relay ? 1 + kRelayTeams : 1) * consumers(); }
 
   // The blocks of the state that are not all padding, and a sector for each warp's shift.
   constexpr int checkpoint_bytes(int keys, int values) const {
@@ -39,6 +44,9 @@ struct Config {
 
   constexpr bool operator==(const Config&) const = default;
 };
+
+// No other leaves a relay enough registers and slots.
+inline constexpr Config kRelayConfig{64, 1};
 
 static_assert(2 * Config{128, 2}.slot_bytes() < 98 << 10, "the forward pass has two slots on every GPU");
 static_assert(4 * Config{64, 2}.slot_bytes() < 112 << 10, "two blocks of four slots share an H100's multiprocessor");

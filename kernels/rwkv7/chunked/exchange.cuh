@@ -12,19 +12,33 @@ template <class S>
 struct alignas(16) Exchange {
   using Wide = Block<S::kParts>;
   union {
-    struct {
-      Wide state[S::kBlocks][S::kBlocks], dz[S::kBlocks][S::kBlocks];  // (value, key), by value block first
-    };
+    Wide state[S::kBlocks][S::kBlocks];               // (value, key), by value block first, as is dz
     float partial[S::kBlocks][kGradients][S::kSize];  // Of one token, if stepwise.
   };
+  Wide dz[S::kBlocks][S::kBlocks];
   Wide u[S::kBlocks], dx[S::kBlocks];  // (value, token), as are the next two
   Block<1> v[S::kBlocks], d_o[S::kBlocks];
   Wide triangles[4];
   alignas(16) int triangle_exponents[4];
   alignas(16) int gradient_exponents[S::kBlocks];
   int state_shifts[S::kBlocks][S::kBlocks];  // Each warp's copy of all warps' shifts.
+  // For a relay.
+  alignas(16) int gradient_shift;
+  Signal filled, emptied;
 
-  __device__ static void sync() { barrier_wait<S::kBlocks * kWarp>(1); }
+  // Of the team that calls it.
+  __device__ static void sync() { barrier_wait<S::kBlocks * kWarp>(1 + threadIdx.x / (S::kBlocks * kWarp)); }
+
+  // In a relay, a stepwise chunk gets the gradient itself in place of the operands.
+  __device__ float2& handed_pair(int block, int i) {
+    static_assert(sizeof(float) * S::kSize * S::kSize <= sizeof dz + sizeof u + sizeof dx + sizeof v + sizeof d_o);
+    return reinterpret_cast<float2*>(dz)[((S::warp() * S::kBlocks + block) * 4 + i) * kWarp + lane_id()];
+  }
+
+  __device__ void publish_exponent(State<S>& gradient) {
+    const int exponent = gradient.exponent();
+    if (lane_id() == 0) gradient_exponents[S::warp()] = exponent;
+  }
 
   __device__ int largest_gradient_exponent() const {
     int largest = gradient_exponents[0];

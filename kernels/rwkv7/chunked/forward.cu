@@ -22,9 +22,9 @@ class Consumer {
         state_(state),
         ring_(ring),
         cursor_(segment.cursor(0)),
-        writer_(Writer(segment.head.row_step, p.in.value_dim, first_value()).pin()),
+        writer_(Writer(segment.head.row_step, p.in.value_dim, S::first_value()).pin()),
         checkpoints_(p.in, p.checkpoints.data, segment, 0),
-        values_at_(pinned(first_value())),
+        values_at_(pinned(S::first_value())),
         left_(pinned(segment.chunks)) {}
 
   // Starts at a chunk that the shift has just been chosen for, and holds nothing that is rare.
@@ -150,6 +150,7 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
                    int slot_count, bool summarises) {
   static_assert(sizeof(Slot<S>) == Config{S::kSize, S::kParts}.slot_bytes());
   const Rwkv7Inputs& in = p.in;
+  if (p.o == nullptr) admit_next_kernel();
   const unsigned segments = summarises ? gridDim.x / 2 : gridDim.x;
   const Task task = !summarises ? Task::outputs : blockIdx.x < segments ? Task::offset : Task::map;
   const Segment segment(in, split, blockIdx.x % segments);
@@ -196,7 +197,10 @@ Status launch_forward(const Rwkv7Forward& args, const Plan& plan, Stream stream)
     const auto run = [&](bool summarises, Crew crew) {
       const Grid grid{plan.split.items * args.in.heads * (summarises ? 2 : 1), (S::kBlocks + crew.producers) * kWarp,
                       crew.slots * plan.config.slot_bytes()};
-      return launch(plan.split.tokens == 0 ? "chunked" : "chunked_split", forward_kernel<S>, grid, stream, args,
+      Rwkv7Forward p = args;
+      // States do not depend on r, so it need not come from memory. With k, no more chunks fail the range test.
+      if (summarises || p.o == nullptr) p.in.r = p.in.k, p.in.scale = 1;
+      return launch(plan.split.tokens == 0 ? "chunked" : "chunked_split", forward_kernel<S>, grid, stream, p,
                     Sources(args.in), plan.split, boundaries, crew.slots, summarises);
     };
     if (plan.split.tokens > 0) {

@@ -38,7 +38,7 @@ struct Carry {
   __device__ Carry(State<S>& gradient, int shift, const BackwardSlot<S>& slot, const Exponents& e,
                    const Lanes<S::kSize>& lanes, See see) {
     gradient.set_shift(shift + kHeldAbove);
-    d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, first_value()),
+    d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, S::first_value()),
                                        kValueShift - e.d_o);
     coupled_d_o = d_o * power_of_two(do_coupling(e, shift) + kHeldAbove);
     Square du = product(coupled_d_o, slot.triangles.rb.template load<Side::right, Turn::transposed>(lanes)) *
@@ -90,6 +90,16 @@ __device__ void undo_transition(const Token<S, bool>& token, State<S>& gradient,
           pairs[half] = pairs[half] * keys.decay() + keys.unsigned_a() * (token.sign_of_a() * dsa.of[half]);
       },
       gradient);
+}
+
+// Through a stepwise chunk. G has no shift.
+template <class S>
+__device__ void carry_tokens(const Rwkv7Inputs& in, const BackwardSlot<S>& slot, int count, State<S>& gradient) {
+#pragma unroll 1
+  for (int index = count - 1; index >= 0; --index) {
+    const Token<S, bool> token(slot, index, is_gated(in));
+    undo_transition(token, gradient, add_output_gradient(token, gradient, token.values(slot.d_o) * in.scale));
+  }
 }
 
 }  // namespace warpgauge::rwkv7::chunked

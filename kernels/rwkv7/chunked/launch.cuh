@@ -15,8 +15,10 @@ Status with_shape(Config config, Body body) {
   return config.size == 64 ? body(Shape<__half, 64>()) : body(Shape<__half, 128>());
 }
 
-// Finds each segment's offset and map for the gradient of the state.
-Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, Stream stream);
+// Finds each segment's offset and map for the gradient of the state. If it `overlaps`, it runs beside the stream's
+// previous kernel.
+Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, bool overlaps,
+                    Stream stream);
 
 enum class Direction { forwards, backwards };
 

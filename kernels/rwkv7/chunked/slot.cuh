@@ -27,15 +27,20 @@ struct Shape {
   static constexpr int kParts = kIsBf16<T> ? 1 : 2;
   static constexpr int kBlocks = kSize / kChunk;
   static constexpr int kMostThreads = Config{kSize, kParts}.most_warps() * kWarp;
+
+  // Consumers work in teams of one warp for each block.
+  __device__ static int warp() { return threadIdx.x / kWarp % kBlocks; }
+  __device__ static int first_value() { return kChunk * warp(); }
 };
 
 struct Exponents {
   int a, b, k, r, v, d_o;
 };
 
-template <int kCols>
+// The padding suits either ldmatrix's rows, or the pairs of a square.
+template <int kCols, int kPadding = 4>
 struct alignas(16) DecayTile {
-  float data[kChunk][kCols + 4];
+  float data[kChunk][kCols + kPadding];
 
   __device__ float2 pair(int token, int col) const { return *reinterpret_cast<const float2*>(&data[token][col]); }
   __device__ void store_pair(int token, int col, float2 pair) { *reinterpret_cast<float2*>(&data[token][col]) = pair; }
@@ -78,7 +83,7 @@ template <class S>
 struct BackwardSlot : Slot<S> {
   static constexpr bool kForBackward = true;
   Tile<S::kSize, 1> d_o;
-  DecayTile<S::kSize> running_decay;  // exp(g)
+  DecayTile<S::kSize, 8> running_decay;  // exp(g)
 };
 
 // Values of v or do as they landed, times 2^shift.

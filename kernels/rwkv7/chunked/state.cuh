@@ -6,8 +6,6 @@
 
 namespace warpgauge::rwkv7::chunked {
 
-__device__ inline int first_value() { return kChunk * warp_id(); }
-
 // The larger of the state and what a chunk adds to it is kept between these powers of two. Above, there is room for the
 // sums of a chunk, and below, for its quiet tokens and channels.
 inline constexpr int kLowestTop = 2, kUsualTop = 4, kHighestTop = 5;
@@ -24,7 +22,7 @@ struct State {
   __device__ void for_each(Visit visit) {
 #pragma unroll
     for (int at = 0; at < 4 * S::kBlocks; ++at) {
-      const int key = at / 4 * kChunk + Square::col(at % 4), value = first_value() + Square::row(at % 4);
+      const int key = at / 4 * kChunk + Square::col(at % 4), value = S::first_value() + Square::row(at % 4);
       visit(blocks[at / 4].pairs[at % 4].x, key, value);
       visit(blocks[at / 4].pairs[at % 4].y, key + 1, value);
     }
@@ -107,7 +105,7 @@ class Checkpoints {
       : key_blocks_(pinned((in.key_dim + kChunk - 1) / kChunk)),
         bytes_each_(pinned(Config{S::kSize, S::kParts}.checkpoint_bytes(in.key_dim, in.value_dim))),
         heads_(in.heads),
-        own_(pinned(warp_id() * key_blocks_ * S::kParts * kWarp + lane_id())),
+        own_(pinned(S::warp() * key_blocks_ * S::kParts * kWarp + lane_id())),
         start_(static_cast<char*>(memory) + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_) {}
 
   __device__ void advance(int chunks) { start_ += int64_t{chunks * heads_} * bytes_each_; }
@@ -116,7 +114,7 @@ class Checkpoints {
   }
   // A whole sector, since memory has to read one before it can write part of it.
   __device__ void store_shift(int shift) const {
-    if (lane_id() < 8) shift_at(warp_id())[lane_id()] = shift;
+    if (lane_id() < 8) shift_at(S::warp())[lane_id()] = shift;
   }
 
   __device__ void store(int block, const Operand<S::kParts>& operand) const {

@@ -53,7 +53,7 @@ class Token {
 
   __device__ Values values(const Tile<S::kSize, 1>& tile) const {
     const auto at = [&](int half) -> float {
-      return bit_cast<T>(tile.data[0][index_][first_value() + Square::row(half)]);
+      return bit_cast<T>(tile.data[0][index_][S::first_value() + Square::row(half)]);
     };
     return {{at(0), at(1)}};
   }
@@ -94,7 +94,7 @@ class Token {
   }
 
   __device__ static void write(Values values, void* tensor, int64_t row, int width) {
-    const int value = first_value() + lane_row() + 4 * lane_col();
+    const int value = S::first_value() + lane_row() + 4 * lane_col();
     if (lane_col() < 4 && value < width)
       static_cast<T*>(tensor)[row * width + value] = values.of[lane_col() == 0 ? 0 : 1];
   }

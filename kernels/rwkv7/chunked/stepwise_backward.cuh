@@ -1,10 +1,32 @@
-// A chunk's gradients token by token, by the formulas of recurrent_backward.cu.
+// A chunk's gradients token by token, by the formulas of recurrent/backward.cu.
 #pragma once
 
 #include "rwkv7/chunked/exchange.cuh"
 #include "rwkv7/chunked/gradient.cuh"
 
 namespace warpgauge::rwkv7::chunked {
+
+// Of the lanes that differ in `bit`, one gets the sum of their `low` and the other that of their `high`.
+__device__ inline float traded_sum(float low, float high, int bit) {
+  const bool is_high = (lane_id() & bit) != 0;
+  return (is_high ? high : low) + __shfl_xor_sync(kAllLanes, is_high ? low : high, bit);
+}
+
+// Each round halves the sums that a lane is left with, which takes a third of the shuffles.
+template <int kSize>
+__device__ void store_sums_of_rows(const float2 (&terms)[kGradients], float (&to)[kGradients][kSize], int col) {
+  float five[kGradients + 1] = {}, three[4] = {};
+#pragma unroll
+  for (int i = 0; i < kGradients; ++i) five[i] = traded_sum(terms[i].x, terms[i].y, 16);
+#pragma unroll
+  for (int i = 0; i < 3; ++i) three[i] = traded_sum(five[i], five[i + 3], 8);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const float sum = traded_sum(three[i], three[i + 2], 4);
+    const int among_three = i + lane_row() % 2 * 2, kind = among_three + lane_row() / 2 % 2 * 3;
+    if (among_three < 3 && kind < kGradients) to[kind][col + lane_row() / 4] = sum;
+  }
+}
 
 template <class S>
 __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlot<S>& slot, int index, State<S>& before,
@@ -26,22 +48,21 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlo
           sums[kA] = sums[kA] + state[half] * dsa.of[half];
           sums[kB] = sums[kB] + pairs[half] * sa.of[half];
         }
-#pragma unroll
-        for (int kind = 0; kind < kGradients; ++kind) {
-          const float2 sum{strided_sum(sums[kind].x, 4), strided_sum(sums[kind].y, 4)};
-          if (lane_row() == 0) *reinterpret_cast<float2*>(&exchange.partial[warp_id()][kind][keys.col]) = sum;
-        }
+        store_sums_of_rows(sums, exchange.partial[S::warp()], keys.col);
       },
       before, gradient);
   token.write(dv.total(), p.dv, row, p.in.value_dim);
   undo_transition(token, gradient, dsa);
   exchange.sync();
-  if (threadIdx.x >= p.in.key_dim) return;
+  const int key = S::warp() * kWarp + lane_id();
+  if (key >= p.in.key_dim) return;
   float sums[kGradients] = {};
 #pragma unroll
   for (int at = 0; at < S::kBlocks * kGradients; ++at)
-    sums[at % kGradients] += exchange.partial[at / kGradients][at % kGradients][threadIdx.x];
-  store_channel_gradients<typename S::T>(p, row, threadIdx.x, sums);
+    sums[at % kGradients] += exchange.partial[at / kGradients][at % kGradients][key];
+  using T = typename S::T;
+  store_channel_gradients<T>(p, row * p.in.key_dim + key,
+                             {bit_cast<T>(slot.a.data[0][index][key]), bit_cast<T>(slot.b.data[0][index][key])}, sums);
 }
 
 // Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero. `states` has

@@ -3,7 +3,10 @@
 //
 // Once the sweeps have left sa, dsa and checkpoints of S and G, rows do not mix, and nor do segments. A thread takes
 // eight tokens of one row through every column, so all five sums stay in its registers. Four lanes make a segment, and
-// hand each other the state and its gradient by a scan.
+// hand each other the state and its gradient by a scan. Loads past an edge are clamped to it, since without branches
+// they are all in flight at once.
+#include <cuda_pipeline.h>
+
 #include <algorithm>
 
 #include "rwkv7/recurrent/traces.cuh"
@@ -14,7 +17,7 @@ namespace {
 
 constexpr int kSteps = 8;  // Of one thread.
 constexpr int kParts = kSegment / kSteps;
-constexpr int kRows = 32;
+constexpr int kRows = kSegment;
 constexpr int kThreads = kRows * kParts;
 constexpr int kColumns = kWarp;  // Of a tile.
 
@@ -40,11 +43,52 @@ __device__ unsigned sequence_at(const Rwkv7Inputs& in, int64_t slot) {
 
 // One row's coefficients and sums for a part of a segment.
 struct Part {
-  float r[kSteps], k[kSteps], a[kSteps], b[kSteps], decay[kSteps];
+  float r[kSteps] = {}, k[kSteps] = {}, a[kSteps], b[kSteps], decay[kSteps];
   float whole_decay = 1;
   float sums[kSteps][kGradients] = {};
 
   __device__ static int index() { return threadIdx.x % kParts; }
+
+  // `element(t)` is where token t lies in the inputs. Tokens from `count` on change nothing.
+  template <class T, class Element>
+  __device__ void load(const Rwkv7Inputs& in, int count, Element element) {
+    float w[kSteps] = {};
+    float2 sources[kSteps] = {};
+    if (count > 0) {
+#pragma unroll
+      for (int t = 0; t < kSteps; ++t) {
+        r[t] = load_as<T>(in.r, element(t)), k[t] = load_as<T>(in.k, element(t));
+        sources[t] = load_sources<T>(in, element(t));
+      }
+      if (in.fp32_w) {
+#pragma unroll
+        for (int t = 0; t < kSteps; ++t) w[t] = load_as<float>(in.w, element(t));
+      } else {
+#pragma unroll
+        for (int t = 0; t < kSteps; ++t) w[t] = load_as<T>(in.w, element(t));
+      }
+    }
+#pragma unroll
+    for (int t = 0; t < kSteps; ++t) {
+      const float2 ab = low_rank(is_gated(in), sources[t].x, sources[t].y);
+      const bool exists = t < count;
+      r[t] = exists ? in.scale * r[t] : 0, k[t] = exists ? k[t] : 0;
+      a[t] = exists ? ab.x : 0, b[t] = exists ? ab.y : 0;
+      whole_decay *= decay[t] = !exists ? 1 : w[t] < -0.25F ? expf(w[t]) : 1 + exp_less_one(w[t]);
+    }
+  }
+
+  template <class T, class Element>
+  __device__ void store(const Rwkv7Backward& p, int count, Element element) {
+    float2 sources[kSteps];
+#pragma unroll
+    for (int t = 0; t < kSteps; ++t) sources[t] = load_sources<T>(p.in, element(t));
+#pragma unroll
+    for (int t = 0; t < kSteps; ++t) {
+      sums[t][kW] *= decay[t];
+      if (t < count) store_channel_gradients<T>(p, element(t), sources[t], sums[t]);
+    }
+  }
 
   // From the segment's first state and last gradient. Returns the gradient before this part.
   __device__ float add_column(const Entry* column, float first_state, float last_gradient) {
@@ -90,36 +134,46 @@ struct Part {
   }
 };
 
-// Calls `visit(row of the tile, whether it exists, position in a (K, V) matrix)` for this lane's column.
-template <class Visit>
-__device__ void for_own_rows(const Rwkv7Inputs& in, int first_row, int col, Visit visit) {
-#pragma unroll
-  for (int first = 0; first < kRows; first += kThreads / kWarp) {
-    const int row = first + warp_id();
-    visit(row, first_row + row < in.key_dim && col < in.value_dim, (first_row + row) * in.value_dim + col);
-  }
-}
-
 template <class T>
 __device__ void stage(const Rwkv7Backward& p, const Traces& traces, const Head& head, int first_step, int first_row,
                       int col, Tile& tile) {
   const Rwkv7Inputs& in = p.in;
-#pragma unroll
-  for (int first = 0; first < kSegment; first += kThreads / kWarp) {
-    const int token = first + warp_id(), step = first_step + token;
-    const int64_t at = head.row(step) * in.value_dim + col, traced = traces.line(head, step) + col;
-    tile.entries[lane_id()][token + token / kSteps] =
-        step < head.length && col < in.value_dim
-            ? Entry{load_as<T>(in.v, at), traces.sa[traced], load_as<T>(p.d_o, at), traces.dsa[traced]}
-            : Entry{};
-  }
+  constexpr int kWarps = kThreads / kWarp, kEach = kRows / kWarps;
+  if (col >= in.value_dim) return;
+  const auto entry = [&](int token) -> Entry& { return tile.entries[lane_id()][token + token / kSteps]; };
+  const auto copy = [](float& to, const float* from, bool exists) {
+    if (exists)
+      __pipeline_memcpy_async(&to, from, sizeof to);
+    else
+      to = 0;
+  };
   const float* state =
       static_cast<const float*>(p.checkpoints.data) + head.checkpoint(first_step, kSegment) * in.key_dim * in.value_dim;
   const float* gradient = traces.gradient(in, head, first_step);
-  for_own_rows(in, first_row, col, [&](int row, bool exists, int at) {
-    tile.state[row][lane_id()] = exists && head.length > 0 ? state[at] : 0;
-    tile.gradient[row][lane_id()] = exists ? gradient[at] : 0;
-  });
+#pragma unroll 1
+  for (int own = warp_id(); own < kRows; own += kWarps) {
+    const int at = (first_row + own) * in.value_dim + col, step = first_step + own;
+    copy(tile.state[own][lane_id()], state + at, first_row + own < in.key_dim && head.length > 0);
+    copy(tile.gradient[own][lane_id()], gradient + at, first_row + own < in.key_dim);
+    copy(entry(own).sa, traces.sa + traces.line(head, step) + col, step < head.length);
+    copy(entry(own).dsa, traces.dsa + traces.line(head, step) + col, step < head.length);
+  }
+  __pipeline_commit();
+  float v[kEach] = {}, d_o[kEach] = {};
+  if (head.length > 0) {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int64_t at = head.row(min(first_step + i * kWarps + warp_id(), head.length - 1)) * in.value_dim + col;
+      v[i] = load_as<T>(in.v, at), d_o[i] = load_as<T>(p.d_o, at);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int own = i * kWarps + warp_id();
+    const bool exists = first_step + own < head.length;
+    entry(own).v = exists ? v[i] : 0, entry(own).d_o = exists ? d_o[i] : 0;
+  }
+  __pipeline_wait_prior(0);
 }
 
 template <class T>
@@ -135,20 +189,19 @@ __global__ void __launch_bounds__(kThreads, 3)
   const int first_row = blockIdx.x % row_tiles * kRows, row = threadIdx.x / kParts;
   if (segment == 0 && first_row == 0) zero_padding_gradients<T>(p, head);
 
+  const int count = min(kSteps, head.length - own_step);
+  const auto element = [&](int t) {
+    return head.row(min(own_step + t, head.length - 1)) * in.key_dim + min(first_row + row, in.key_dim - 1);
+  };
+
   Part part;
-#pragma unroll
-  for (int t = 0; t < kSteps; ++t) {
-    const Channel channel =
-        own_step + t < head.length ? load_channel<T>(in, head.row(own_step + t), first_row + row) : Channel{};
-    part.r[t] = channel.r, part.k[t] = channel.k, part.a[t] = channel.a, part.b[t] = channel.b;
-    part.whole_decay *= part.decay[t] = channel.decayed(1);
-  }
+  part.load<T>(in, count, element);
   for (int first_col = 0; first_col < in.value_dim; first_col += kColumns) {
     stage<T>(p, traces, head, first_step, first_row, first_col + lane_id(), tile);
     __syncthreads();
     const bool is_first = Part::index() == 0;
 #pragma unroll 1
-    for (int col = 0, count = min(kColumns, in.value_dim - first_col); col < count; ++col) {
+    for (int col = 0, cols = min(kColumns, in.value_dim - first_col); col < cols; ++col) {
       const float before = part.add_column(&tile.entries[col][Part::index() * (kSteps + 1)],
                                            is_first ? tile.state[row][col] : 0, tile.gradient[row][col]);
       if (is_first) tile.state[row][col] = before;
@@ -156,16 +209,11 @@ __global__ void __launch_bounds__(kThreads, 3)
     __syncthreads();
     if (segment > 0 || p.dinitial_state == nullptr) continue;
     // Each thread takes out what it will itself put in next.
-    for_own_rows(in, first_row, first_col + lane_id(), [&](int own, bool exists, int at) {
-      if (exists) p.dinitial_state[head.index * in.key_dim * in.value_dim + at] = tile.state[own][lane_id()];
-    });
+    const int col = first_col + lane_id();
+    for (int own = warp_id(); own < min(kRows, in.key_dim - first_row) && col < in.value_dim; own += kThreads / kWarp)
+      p.dinitial_state[(head.index * in.key_dim + first_row + own) * in.value_dim + col] = tile.state[own][lane_id()];
   }
-#pragma unroll
-  for (int t = 0; t < kSteps; ++t) {
-    part.sums[t][kW] *= part.decay[t];
-    if (own_step + t < head.length && first_row + row < in.key_dim)
-      store_channel_gradients<T>(p, head.row(own_step + t), first_row + row, part.sums[t]);
-  }
+  if (count > 0 && first_row + row < in.key_dim) part.store<T>(p, count, element);
 }
 
 int traced_width(const Rwkv7Inputs& in) { return round_up(in.value_dim, 4); }

@@ -17,6 +17,7 @@ inline float max_or_nan(float one, float other) {
 inline uint32_t signs_of_halves(uint32_t word) { return (word >> 15 & 0x10001U) * 0xffffU; }
 inline void prefetch(const void* /*address*/) {}
 inline void prefetch_bulk(const void* /*address*/, unsigned /*bytes*/) {}
+inline void admit_next_kernel() {}
 inline void await_previous_kernel() {}
 
 template <int kThreads>

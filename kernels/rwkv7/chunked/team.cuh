@@ -1,0 +1,134 @@
+// What a team of the backward kernel's consumers does with a chunk.
+//
+// First each warp holds 16 value columns, as in the forward pass. It finds U again, carries the state's gradient back
+// (gradient.cuh), and writes
+//   dV = K dZ + lower(R K^T)^T dO + strict(A K^T)^T dX
+// Then the warps exchange their operands, and each sums over all values for 16 key channels (key_gradients.cuh).
+#pragma once
+
+#include "rwkv7/chunked/key_gradients.cuh"
+#include "rwkv7/chunked/stepwise_backward.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// The part that needs the later chunks. `shift` is from gradient_shift_for.
+template <class S>
+__device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const BackwardSlot<S>& slot, const Exponents& e,
+                           int shift, const Lanes<S::kSize>& lanes, State<S>& gradient, Exchange<S>& exchange) {
+  Square dv;
+  const Carry<S> carry(gradient, shift, slot, e, lanes, [&](int block, const Operand<S::kParts>& dz) {
+    add_product(dv, dz, slot.k.template load<Side::right>(lanes, block * kChunk));
+    exchange.dz[S::warp()][block].store(dz);
+  });
+  exchange.d_o[S::warp()].store(carry.d_o);
+  exchange.dx[S::warp()].store(carry.dx);
+  Square within = product(carry.coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes));
+  add_product(within, carry.coupled_dx, slot.triangles.ak.template load<Side::right, Turn::transposed>(lanes));
+  Writer(chunk.row_step, p.in.value_dim, S::first_value())
+      .template write_transposed<typename S::T>(
+          p.dv, chunk,
+          (dv + within * (kTriangleToProduct * kHeldToOperand)) * wide_power_of_two(e.k - kGrowingShift - shift));
+}
+
+// The parts that need a checkpoint. Of a segment's chunks, last to first, a team takes one in `teams`.
+template <class S>
+class Team {
+ public:
+  __device__ Team(const Rwkv7Backward& p, const Segment& segment, Exchange<S>& exchange, int first_turn, int teams)
+      : p_(p),
+        exchange_(exchange),
+        warp_(pinned(S::warp())),
+        teams_(teams),
+        chunk_(segment.chunks - 1 - first_turn),
+        cursor_(segment.cursor(chunk_)),
+        checkpoints_(p.in, p.checkpoints.data, segment, max(chunk_, 0)) {
+    if (has_chunk()) fetch_checkpoint();
+  }
+
+  __device__ bool has_chunk() const { return chunk_ >= 0; }
+  __device__ Chunk chunk() const { return cursor_.chunk(); }
+  __device__ const Lanes<S::kSize>& lanes() const { return lanes_; }
+  __device__ void advance() {
+    chunk_ -= teams_;
+    cursor_.advance(-teams_);
+  }
+
+  // Returns the state's shift. Sums over values need one shift in all warps.
+  __device__ int solve_again(const BackwardSlot<S>& slot, const Exponents& e) {
+    await_copies();
+    const Scales scales{e, __reduce_min_sync(kAllLanes, exchange_.state_shifts[warp_][lane_id() % S::kBlocks])};
+    const Operand<1> v = scaled_values<typename S::T>(
+        slot.v.template load<Side::left, Turn::transposed>(lanes_, warp_ * kChunk), kValueShift - e.v);
+    exchange_.v[warp_].store(v);
+    Square x = product(v * power_of_two(scales.v()), slot.triangles.ak.template load<Side::right>(lanes_)) *
+               kTriangleToProduct;
+    const float to_common_shift = power_of_two(scales.state_shift - own_state_shift());
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      const Op state = checkpoint(block) * to_common_shift;
+      __syncwarp();
+      exchange_.state[warp_][block].store(state);
+      add_product(x, state, slot.a.template load<Side::right>(lanes_, block * kChunk));
+    }
+    exchange_.u[warp_].store(
+        Op::from(product(Op::from(x * kProductToSolved), slot.triangles.inverse.template load<Side::right>(lanes_))));
+    return scales.state_shift;
+  }
+
+  // Calls `after_reading` while the exchange is whole, once this warp has taken its operands.
+  template <class Then>
+  __device__ void write_key_gradients(BackwardSlot<S>& slot, const Scales& scales, Then after_reading) {
+    if (is_gated(p_.in)) start_gate_copies(p_.in, chunk(), warp_ * kChunk, slot);
+    exchange_.sync();
+    KeyGradients<S> keys(exchange_, lanes_, warp_);
+    after_reading();
+    exchange_.sync();
+    commit_copies();
+    if (chunk_ >= teams_) fetch_checkpoint();
+    commit_copies();
+    keys.finish(p_, slot, scales, chunk(), {chunk().row_step, p_.in.key_dim, warp_ * kChunk});
+  }
+
+  // Writes all of a stepwise chunk's gradients, and carries G, which has no shift, back through it.
+  __device__ void take_tokens(const BackwardSlot<S>& slot, State<S>& gradient) {
+    await_copies();
+    State<S> states[2];
+    State<S>& start = states[0];
+    start.shift = own_state_shift();
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) start.blocks[block] = checkpoint(block).values();
+    start.set_shift(0);
+    State<S> in_memory = gradient;
+    take_tokens_back(p_, chunk(), slot, states, in_memory, exchange_);
+    gradient = in_memory;
+    exchange_.sync();
+    if (chunk_ >= teams_) fetch_checkpoint();
+  }
+
+ private:
+  using Op = Operand<S::kParts>;
+
+  // The next one, into this warp's blocks of the exchange, once no warp reads them any more.
+  __device__ void fetch_checkpoint() {
+    const int warps_with_values = (p_.in.value_dim + kChunk - 1) / kChunk;
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block)
+      checkpoints_.start_copy(block, warp_ < warps_with_values, exchange_.state[warp_][block]);
+    if (lane_id() < S::kBlocks)
+      checkpoints_.start_shift_copy(min(lane_id(), warps_with_values - 1), exchange_.state_shifts[warp_][lane_id()]);
+    checkpoints_.advance(-teams_);
+  }
+
+  __device__ Op checkpoint(int block) const { return checkpoints_.landed(exchange_.state[warp_][block]); }
+  __device__ int own_state_shift() const { return exchange_.state_shifts[warp_][warp_]; }
+
+  const Rwkv7Backward& p_;
+  Exchange<S>& exchange_;
+  const int warp_, teams_;
+  int chunk_;
+  Cursor cursor_;
+  Checkpoints<S> checkpoints_;
+  const Lanes<S::kSize> lanes_;
+};
+
+}  // namespace warpgauge::rwkv7::chunked
