@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kNarrowBlock = 128;
 constexpr int kSliceBytes = 64 << 10;  // A row in shared memory is split until no block of its cluster holds more.
+constexpr int kShortSliceBytes = 16 << 10;
 constexpr int kTileBytes = 16 << 10;
 
 struct Tuning {
@@ -68,6 +69,10 @@ int cluster_for(const Arguments& args, const Tuning& tuning, int64_t vectors, co
       static_cast<int>(std::min<int64_t>(next_power_of_two(ceil_div(vectors, per_block)), device.largest_cluster));
   // A few wide rows would leave most of the chip idle.
   while (cluster < device.largest_cluster && args.rows * cluster < device.multiprocessors && vectors / cluster >= 1024)
+    cluster *= 2;
+  // Their blocks also all load and then all store. Short slices let the two overlap.
+  while (cluster < device.largest_cluster && args.rows <= device.multiprocessors &&
+         vectors * 16 / cluster > 3 * kShortSliceBytes / 2)
     cluster *= 2;
   return cluster;
 }

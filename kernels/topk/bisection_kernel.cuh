@@ -28,12 +28,12 @@ class Bisection {
     team_.await_members();
     const int top = team_.largest(run_.top_level());
     const Marks marks = select(top, wanted);
+    if (p_.plan.bits != Bits::none && row_ < p_.args.rows) write_marks(marks);
     const Prefix places = team_.prefix(__popcll(marks));
     list_columns(marks, places.mine - places.block_start);
     team_.sync_block();
     write_slots(places.block_start, places.block_end - places.block_start, Level::value(top));
     if (row_ >= p_.args.rows) return;
-    if (p_.plan.bits != Bits::none) write_marks(marks);
 #pragma unroll 1
     for (int place = wanted + first_run() + team_.lane(); place < p_.args.k; place += team_.blocks() * team_.lanes())
       p_.write_slot<T>(row_, place, -1, 0);

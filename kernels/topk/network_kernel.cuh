@@ -43,6 +43,9 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   const int64_t row = (int64_t{blockIdx.x} << row_shift) + local_row;
   const BitTile bits(args.cols, row_shift);
   if (p.plan.bits == Bits::in_shared_memory) bits.clear();
+  const int first_col = lane * 128 / sizeof(T);
+  if (row < args.rows && first_col < args.cols)
+    prefetch(static_cast<const T*>(args.x) + row * args.x_stride + first_col);
   await_previous_kernel();
   const bool valid = row < count_valid(args.n_rows, args.rows);
   // Padding rows and rows past the end take part in the shuffles, on whatever data.

@@ -91,6 +91,11 @@ void plan_bisection(const TopkForward& args, const Device& device, ForwardPlan& 
   int64_t listed = 0;
   if (plan.kernel == Kernel::wide_bisection) {
     grid.cluster = static_cast<int>(std::min<int64_t>(ceil_div(runs, kUsualRunThreads), device.largest_cluster));
+    // Larger blocks are better if they let each have a multiprocessor to itself.
+    const int64_t fewest = ceil_div(runs, 2 * kUsualRunThreads);
+    if (args.rows * grid.cluster > device.multiprocessors && args.rows * fewest <= device.multiprocessors &&
+        fewest < grid.cluster)
+      grid.cluster = static_cast<int>(fewest);
     grid.threads = static_cast<int>(round_up(ceil_div(runs, grid.cluster), kWarp));
     grid.blocks = args.rows * grid.cluster;
     listed = std::min<int64_t>(args.k, int64_t{grid.threads} * kRunBytes / size_of(args.dtype));
