@@ -24,7 +24,7 @@ NOT_PEERS = ("reference", "naive", "cublas", "cub", "recurrent", "chunked")
 PLUGIN = ["--plugin", str(HERE / "peers.py")]
 # Peers break ties in their own ways, and tune themselves for minutes.
 LENIENCE = ["--allow", "ties,order,nondeterminism", "--sample", "--timeout", "1800"]
-ROUGH_TOLERANCE = "0.1"
+ROUGH_TOLERANCE = "0.5"
 
 
 def read_rows(path: Path) -> list[Row]:

@@ -102,11 +102,15 @@ def topk_backward(x: Tensor, y_indx: Tensor, dy_vals: Tensor, apply_softmax: boo
 @kernel("topk_fwd", name="triton_kernels", omits=["bitmatrix"])
 def triton_topk(x: Tensor, k: int, apply_softmax: bool = True) -> Tensors:
     """Its `topk` would also build the dispatch tables. Its bitmatrix is timed, but not checked."""
+    if k not in (1, 2, 4, 8, 16, 32):
+        raise Skip("it compiles only if k is a power of two up to 32")
     return imported("triton_kernels.topk").topk_forward(x, k, apply_softmax)[:2]
 
 
 @kernel("topk_bwd", name="triton_kernels")
 def triton_topk_backward(x: Tensor, y_indx: Tensor, dy_vals: Tensor, apply_softmax: bool = True) -> Tensor:
+    if y_indx.shape[1].bit_count() != 1:
+        raise Skip("it compiles only if k is a power of two")
     return imported("triton_kernels.topk").topk_backward(x, y_indx, dy_vals, y_indx.shape[1], None, apply_softmax)
 
 

@@ -26,7 +26,7 @@ Rwkv7Forward forward(int64_t batch, int64_t tokens, int heads, int width, DType 
 void expect_fit(const Plan& chosen, const Crew& crew, int slot_bytes, int other_bytes, const Device& device) {
   EXPECT_GE(crew.producers, 1);
   EXPECT_GE(crew.slots, crew.producers);
-  EXPECT_LE(crew.producers + chosen.config.consumers(), chosen.config.most_warps());
+  EXPECT_LE(crew.producers + chosen.config.backward_consumers(crew.relay), chosen.config.most_warps());
   EXPECT_LE(crew.slots * slot_bytes + other_bytes + 1024, device.shared_bytes);
 }
 
@@ -56,7 +56,7 @@ TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
       ASSERT_TRUE(back.kernel == Kernel::chunked ||
                   (ahead.config.size == 128 && device.shared_bytes < h100().shared_bytes));
       if (back.kernel != Kernel::chunked) continue;
-      expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchange_bytes(), device);
+      expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchanges_bytes(back.crew.relay), device);
       expect_fit(back, back.summary_crew, back.config.backward_slot_bytes(), 0, device);
       expect_cover(back.split, args.in);
     }
@@ -82,6 +82,17 @@ TEST(Rwkv7Plan, SplitsTimeOnlyForFewHeadsAndWithAWorkspace) {
   EXPECT_EQ(plan(forward(8, 4096, 64, 64), h100()).split.tokens, 0);
   few.workspace = {};
   EXPECT_EQ(plan(few, h100()).split.tokens, 0);
+}
+
+TEST(Rwkv7Plan, RelaysUnlessSequencesAreManyAndBriefOrRoomIsShort) {
+  const auto relays = [](const Rwkv7Forward& args, const char* name) {
+    return plan(Rwkv7Backward{args.in}, find_variant(kKnownDevices, name)->device).crew.relay;
+  };
+  EXPECT_TRUE(relays(forward(8, 4096, 64, 64), "sm_90"));
+  EXPECT_TRUE(relays(forward(1, 64, 64, 32), "sm_100"));
+  EXPECT_FALSE(relays(forward(8, 64, 64, 64), "sm_90"));
+  EXPECT_FALSE(relays(forward(8, 4096, 64, 64, DType::fp16), "sm_90"));
+  EXPECT_FALSE(relays(forward(8, 4096, 64, 64), "sm_80"));
 }
 
 TEST(Rwkv7Plan, KeepsLittleRoomForTheRecurrentKernelsUnlessTheShapeNeedsThem) {
