@@ -56,7 +56,8 @@ TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
       ASSERT_TRUE(back.kernel == Kernel::chunked ||
                   (ahead.config.size == 128 && device.shared_bytes < h100().shared_bytes));
       if (back.kernel != Kernel::chunked) continue;
-      expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchanges_bytes(back.crew.relay), device);
+      expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchanges_bytes(back.crew.relay),
+                 device);
       expect_fit(back, back.summary_crew, back.config.backward_slot_bytes(), 0, device);
       expect_cover(back.split, args.in);
     }
@@ -82,6 +83,31 @@ TEST(Rwkv7Plan, SplitsTimeOnlyForFewHeadsAndWithAWorkspace) {
   EXPECT_EQ(plan(forward(8, 4096, 64, 64), h100()).split.tokens, 0);
   few.workspace = {};
   EXPECT_EQ(plan(few, h100()).split.tokens, 0);
+}
+
+TEST(Rwkv7Plan, SplitsPackedSequencesUnlessTheyAreManyAndShort) {
+  const int64_t bounds = 0;
+  const auto segment_tokens = [&](int sequences, int tokens) {
+    Rwkv7Inputs in = forward(1, tokens, 64, 64).in;
+    in.sequences = sequences, in.cu_seqlens = &bounds;
+    return backward_split(in, h100()).tokens;
+  };
+  EXPECT_GT(segment_tokens(2, 1024), 0);
+  EXPECT_EQ(segment_tokens(32, 1024), 0);
+  EXPECT_GT(segment_tokens(32, 16384), 0);
+}
+
+TEST(Rwkv7Plan, RunsSegmentsInSeriesWhereTheLastWaveWouldBeNearlyEmpty) {
+  for (const auto& [name, device] : kKnownDevices) {
+    for (const int waves : {1, 2}) {
+      const Rwkv7Inputs in = forward(1, 8192, waves * device.multiprocessors + 4, 128).in;
+      for (const TimeSplit& split : {forward_split(in, device), backward_split(in, device)}) {
+        EXPECT_EQ(split.launch_blocks, waves * device.multiprocessors) << name;
+        EXPECT_EQ(split.workspace_bytes(in), sizeof(float) * in.heads * 128 * 128) << name;
+      }
+    }
+    EXPECT_EQ(backward_split(forward(2, 8192, device.multiprocessors, 128).in, device).tokens, 0) << name;
+  }
 }
 
 TEST(Rwkv7Plan, RelaysUnlessSequencesAreManyAndBriefOrRoomIsShort) {

@@ -19,12 +19,15 @@ constexpr int kShortestSegment = 8 * kChunk;
 struct Cost {
   double alone, paired;
 };
-constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kBackwardCost{5.5, 8}, kRelayCost{3.3, 6.6},
+constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kPairedBackwardCost{5.5, 8}, kLoneBackwardCost{3.4, 6.8},
     kCarryCost{1.2, 2.4};
 constexpr double kChunksToStartABlock = 6;
-constexpr double kSplitBelow = 0.97;  // Of the cost without a split.
+constexpr double kSplitBelow = 0.97;   // Of the cost without a split.
+constexpr double kSeriesBelow = 0.93;  // Less, as a wave that leaves multiprocessors idle has more bandwidth for each.
+constexpr int kMostInSeries = 8;
 constexpr double kLaunchCost = 5;
 constexpr double kScanStepCost = 1.2;
+constexpr double kUncutHeadCost = 5;  // Of the blocks that start only to find that their sequence is not cut.
 
 struct Room {
   int slot_bytes;
@@ -77,7 +80,27 @@ struct CostModel {
            (segments > 1 ? kLaunchCost : 0) +
            (segments > 2 ? kLaunchCost + kScanStepCost * static_cast<double>(segments) : 0);
   }
+
+  int64_t whole_waves(int64_t heads) const { return heads / multiprocessors * multiprocessors; }
+
+  double in_series(int64_t heads, int64_t chunks, int64_t segments) const {
+    const int64_t each = ceil_div(chunks, segments), blocks = heads * segments, at_once = whole_waves(heads);
+    const int64_t launches = blocks / at_once;
+    return static_cast<double>(launches) * (pass(main, at_once, each) + kLaunchCost) +
+           pass(main, blocks % at_once, each);
+  }
 };
+
+// The number from 2 to `most` whose cost is least and below `limit`, or else 1.
+template <class CostOf>
+int64_t cheapest(int64_t most, double limit, CostOf cost_of) {
+  int64_t best = 1;
+  for (int64_t segments = 2; segments <= most; ++segments) {
+    const double cost = cost_of(segments);
+    if (cost < limit) limit = cost, best = segments;
+  }
+  return best;
+}
 
 TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device& device) {
   const CostModel model{main, summary, config_for(in).size == 64, device.multiprocessors};
@@ -88,28 +111,30 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device
   const int64_t heads = packed ? in.heads : in.sequences * in.heads;
   const int64_t length = packed ? in.tokens : in.tokens / in.sequences;
   const int64_t chunks = ceil_div(length, kChunk);
-  if (heads > device.multiprocessors) return whole;
-  int64_t best = 1;
-  double least = kSplitBelow * model.of(heads, chunks, 1);
-  for (int64_t segments = 2;
-       segments <= std::min<int64_t>(length / kShortestSegment, 4 * device.multiprocessors / heads); ++segments) {
-    const double cost = model.of(heads, chunks, segments);
-    if (cost >= least) continue;
-    least = cost;
-    best = segments;
-  }
+  const bool few = heads <= device.multiprocessors;
+  if (!few && (packed || heads > kMostInSeries * device.multiprocessors)) return whole;
+  const int64_t most =
+      std::min<int64_t>(length / kShortestSegment, few ? 4 * device.multiprocessors / heads : kMostInSeries);
+  const double uncut =
+      packed ? kUncutHeadCost * static_cast<double>((in.sequences - 1) * heads) / device.multiprocessors : 0;
+  const int64_t best =
+      cheapest(most, (few ? kSplitBelow : kSeriesBelow) * model.of(heads, chunks, 1), [&](int64_t segments) {
+        return few ? model.of(heads, chunks, segments) + uncut : model.in_series(heads, chunks, segments);
+      });
   if (best == 1) return whole;
   const int64_t tokens = ceil_div(chunks, best) * kChunk;
   return {static_cast<int>(tokens),
-          packed ? in.tokens / tokens + in.sequences : in.sequences * ceil_div(length, tokens)};
+          packed ? in.tokens / tokens + in.sequences : in.sequences * ceil_div(length, tokens),
+          few ? 0 : static_cast<int>(model.whole_waves(heads))};
 }
 
 Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summary, const Device& device) {
   const Config config = config_for(in);
   const int64_t sequences = in.cu_seqlens == nullptr ? in.sequences : 1;
   const int64_t segments = split.tokens == 0 ? 1 : ceil_div(in.tokens / sequences, split.tokens);
-  return {Kernel::chunked, config, split,
-          crew_for(config, main, std::max(sequences * segments, in.sequences) * in.heads, device),
+  const int64_t blocks =
+      split.in_series() ? split.launch_blocks : std::max(sequences * segments, in.sequences) * in.heads;
+  return {Kernel::chunked, config, split, crew_for(config, main, blocks, device),
           crew_for(config, summary, summary_blocks(sequences * in.heads, segments), device)};
 }
 
@@ -136,6 +161,7 @@ bool is_short(const Rwkv7Inputs& in) { return in.tokens <= kMostFewTokens * in.s
 }  // namespace
 
 size_t TimeSplit::workspace_bytes(const Rwkv7Inputs& in) const {
+  if (in_series()) return in.sequences * in.heads * in.key_dim * in.value_dim * sizeof(float);
   return tokens == 0 ? 0 : items * in.heads * in.key_dim * (in.key_dim + in.value_dim) * sizeof(float);
 }
 
@@ -153,7 +179,9 @@ TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device) {
 }
 
 TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device) {
-  return split_for(in, relay_crew(config_for(in), device).relay ? kRelayCost : kBackwardCost, kCarryCost, device);
+  const Config config = config_for(in);
+  const bool pairs = config == chunked::kRelayConfig && !relay_crew(config, device).relay;
+  return split_for(in, pairs ? kPairedBackwardCost : kLoneBackwardCost, kCarryCost, device);
 }
 
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
@@ -191,7 +219,8 @@ Plan plan(const Rwkv7Backward& args, const Device& device) {
   Plan chosen =
       chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
   const Crew relay = relay_crew(config, device);
-  const bool is_brief = in.sequences * in.heads > device.multiprocessors && in.tokens < kShortestRelay * in.sequences;
+  const bool is_brief = in.sequences * in.heads > device.multiprocessors && in.tokens < kShortestRelay * in.sequences &&
+                        !chosen.split.in_series();
   if (relay.relay && !is_brief) chosen.crew = relay;
   return chosen;
 }

@@ -17,11 +17,16 @@ struct RecurrentVariant {
 inline constexpr RecurrentVariant kRecurrentVariants[] = {{"k64_v64"},  {"k64_v32_helped"}, {"k64_v32"},
                                                           {"k128_v64"}, {"k128_v16"},       {"k256_v32"}};
 
-// Sequences are cut into segments that run at the same time.
+// With few heads, sequences are cut into segments that run at the same time. With a few more heads than whole waves of
+// blocks, they are cut into segments that run in series, so that the waves are short and the last wastes little.
 struct TimeSplit {
   int tokens = 0;     // Of one segment. Zero if nothing is cut.
   int64_t items = 0;  // Places for segments, over all sequences.
+  // In series, the blocks of one launch: whole waves, and no more than all heads, so that none waits for another.
+  int launch_blocks = 0;
 
+  WARPGAUGE_HOST_DEVICE bool in_series() const { return launch_blocks > 0; }
+  bool side_by_side() const { return tokens > 0 && !in_series(); }
   size_t workspace_bytes(const Rwkv7Inputs& in) const;
 };
 

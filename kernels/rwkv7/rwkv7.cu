@@ -71,7 +71,10 @@ bool can_save_checkpoints(const Rwkv7Inputs& in) {
 size_t backward_scratch_bytes(const Rwkv7Inputs& in) {
   const Device& device = current_device();
   const size_t heads = recurrent_heads_at_once(in, device);
-  const size_t splits = forward_split(in, device).workspace_bytes(in) + backward_split(in, device).workspace_bytes(in);
+  // The variant for little shared memory may split otherwise, and the size does not depend on the variant.
+  const size_t splits = forward_split(in, device).workspace_bytes(in) +
+                        std::max(backward_split(in, device).workspace_bytes(in),
+                                 backward_split(in, device_for(kRwkv7SmallShared)).workspace_bytes(in));
   return round_up(std::max(heads * recurrent::scratch_per_head(in), splits), 256);
 }
 

@@ -48,7 +48,7 @@ struct Rwkv7Forward {
   float* final_state = nullptr;  // Optional, and may be `initial_state`.
   Workspace checkpoints;         // Optional: saves the backward call a pass.
   const char* variant = nullptr;
-  Workspace workspace;  // Optional: lets the call split long sequences when heads are few.
+  Workspace workspace;  // Optional: lets the call split long sequences, to keep the whole GPU busy.
   Rwkv7Pool pool;       // Optional, in place of `initial_state` and `final_state`.
 };
 

@@ -100,14 +100,14 @@ __device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Rin
 
 template <class S, bool kRelay>
 __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBackwardProducers) * kWarp,
-                                  S::kSize == 64 && !kRelay ? 2 : 1)
+                                  S::kSize == 64 && S::kParts == 1 && !kRelay ? 2 : 1)
     backward_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Sources sources, TimeSplit split,
-                    Boundaries boundaries, int slot_count) {
+                    Boundaries boundaries, int slot_count, unsigned first_block) {
   static_assert(sizeof(BackwardSlot<S>) == Config{S::kSize, S::kParts}.backward_slot_bytes());
   static_assert(sizeof(Exchange<S>) == Config{S::kSize, S::kParts}.exchange_bytes());
   constexpr int kConsumers = Config{S::kSize, S::kParts}.backward_consumers(kRelay);
   const Rwkv7Inputs& in = p.in;
-  const Segment segment(in, split, blockIdx.x);
+  const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x, Direction::backwards));
   if (!segment.exists()) return;
   if (segment.is_first()) zero_padding_gradients<typename S::T>(p, segment.head);
   auto* exchanges = dynamic_shared<Exchange<S>>();
@@ -128,35 +128,38 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   const auto own = [&](const float* states) {
     return StateMemory::at(states, DType::fp32, segment.head.index, in.key_dim * in.value_dim);
   };
+  const bool is_given = split.in_series() ? segment.is_last() : segment.siblings == 1;
   State<S> gradient;
-  gradient.load(segment.siblings > 1 ? boundaries.state(in, segment.index) : own(p.dfinal_state), in.key_dim,
-                in.value_dim);
+  gradient.load(
+      is_given ? own(p.dfinal_state) : boundaries.state(in, split.in_series() ? segment.head.index : segment.index),
+      in.key_dim, in.value_dim);
   if constexpr (kRelay)
     run_carrier(p, segment, ring, exchanges, gradient);
   else
     run_alone(p, segment, ring, *exchanges, gradient);
-  if (segment.is_first()) gradient.store(own(p.dinitial_state), in.key_dim, in.value_dim);
+  if (segment.is_first() || split.in_series())
+    gradient.store(own(segment.is_first() ? p.dinitial_state : boundaries.states), in.key_dim, in.value_dim);
 }
 
 }  // namespace
 
 Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, void* scratch, Stream stream) {
   const Boundaries boundaries(args.in, plan.split, scratch);
-  if (plan.split.tokens > 0) {
+  if (plan.split.side_by_side()) {
     Status status = launch_carry(args, plan, boundaries, !saved, stream);
     if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, Direction::backwards, stream);
     if (!status.ok()) return status;
   }
   const Crew crew = plan.crew;
-  const Grid grid{plan.split.items * args.in.heads,
-                  (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
-                  plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes()};
-  const bool whole = plan.split.tokens == 0;
-  const char* name = crew.relay ? (whole ? "relay" : "relay_split") : (whole ? "chunked" : "chunked_split");
   return with_shape(plan.config, [&]<class S>(S) {
     constexpr bool kCanRelay = Config{S::kSize, S::kParts} == kRelayConfig;
-    return launch(name, crew.relay ? backward_kernel<S, kCanRelay> : backward_kernel<S, false>, grid, stream, args,
-                  Sources(args.in, args.d_o), plan.split, boundaries, crew.slots);
+    const auto kernel = crew.relay ? backward_kernel<S, kCanRelay> : backward_kernel<S, false>;
+    return for_each_launch(plan.split, plan.split.items * args.in.heads, [&](unsigned first, int64_t count) {
+      const Grid grid{count, (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
+                      plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes()};
+      return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args.in, args.d_o),
+                    plan.split, boundaries, crew.slots, first);
+    });
   });
 }
 

@@ -27,7 +27,10 @@ struct alignas(16) Exchange {
   Signal filled, emptied;
 
   // Of the team that calls it.
-  __device__ static void sync() { barrier_wait<S::kBlocks * kWarp>(1 + threadIdx.x / (S::kBlocks * kWarp)); }
+  __device__ static void sync() {
+    constexpr int kThreads = S::kBlocks * kWarp;
+    barrier_wait<kThreads>(Config{S::kSize, S::kParts} == kRelayConfig ? 1 + threadIdx.x / kThreads : 1);
+  }
 
   // In a relay, a stepwise chunk gets the gradient itself in place of the operands.
   __device__ float2& handed_pair(int block, int i) {

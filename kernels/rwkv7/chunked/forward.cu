@@ -147,13 +147,13 @@ class Consumer {
 template <class S>
 __global__ void __launch_bounds__(S::kMostThreads, 1)
     forward_kernel(const __grid_constant__ Rwkv7Forward p, Sources sources, TimeSplit split, Boundaries boundaries,
-                   int slot_count, bool summarises) {
+                   int slot_count, bool summarises, unsigned first_block) {
   static_assert(sizeof(Slot<S>) == Config{S::kSize, S::kParts}.slot_bytes());
   const Rwkv7Inputs& in = p.in;
   if (p.o == nullptr) admit_next_kernel();
   const unsigned segments = summarises ? gridDim.x / 2 : gridDim.x;
   const Task task = !summarises ? Task::outputs : blockIdx.x < segments ? Task::offset : Task::map;
-  const Segment segment(in, split, blockIdx.x % segments);
+  const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x % segments, Direction::forwards));
   const HeadStates states(p, segment.head);
   if (!segment.exists() || (summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
   if (task == Task::outputs && segment.is_first())
@@ -174,7 +174,10 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
   const bool is_split = segment.siblings > 1;
   StateMemory from, to;
-  if (task == Task::outputs) {
+  if (split.in_series()) {
+    from = segment.is_first() ? states.initial : boundaries.state(in, segment.head.index);
+    to = segment.is_last() ? states.final : boundaries.state(in, segment.head.index);
+  } else if (task == Task::outputs) {
     from = is_split ? boundaries.state(in, segment.index) : states.initial;
     if (segment.is_last()) to = states.final;
   } else {
@@ -195,15 +198,17 @@ Status launch_forward(const Rwkv7Forward& args, const Plan& plan, Stream stream)
   const Boundaries boundaries(args.in, plan.split, args.workspace.data);
   return with_shape(plan.config, [&]<class S>(S) {
     const auto run = [&](bool summarises, Crew crew) {
-      const Grid grid{plan.split.items * args.in.heads * (summarises ? 2 : 1), (S::kBlocks + crew.producers) * kWarp,
-                      crew.slots * plan.config.slot_bytes()};
       Rwkv7Forward p = args;
       // States do not depend on r, so it need not come from memory. With k, no more chunks fail the range test.
       if (summarises || p.o == nullptr) p.in.r = p.in.k, p.in.scale = 1;
-      return launch(plan.split.tokens == 0 ? "chunked" : "chunked_split", forward_kernel<S>, grid, stream, p,
-                    Sources(args.in), plan.split, boundaries, crew.slots, summarises);
+      const int64_t blocks = plan.split.items * args.in.heads * (summarises ? 2 : 1);
+      return for_each_launch(plan.split, blocks, [&](unsigned first, int64_t count) {
+        const Grid grid{count, (S::kBlocks + crew.producers) * kWarp, crew.slots * plan.config.slot_bytes()};
+        return launch(kernel_name(plan.split, false), forward_kernel<S>, grid, stream, p, Sources(args.in), plan.split,
+                      boundaries, crew.slots, summarises, first);
+      });
     };
-    if (plan.split.tokens > 0) {
+    if (plan.split.side_by_side()) {
       Status status = run(true, plan.summary_crew);
       if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, Direction::forwards, stream);
       if (!status.ok()) return status;

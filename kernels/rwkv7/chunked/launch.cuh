@@ -1,6 +1,8 @@
 // What the launchers of the chunked kernels share.
 #pragma once
 
+#include <algorithm>
+
 #include "rwkv7/chunked/segment.cuh"
 #include "rwkv7/chunked/slot.cuh"
 #include "rwkv7/kernels.cuh"
@@ -15,12 +17,26 @@ Status with_shape(Config config, Body body) {
   return config.size == 64 ? body(Shape<__half, 64>()) : body(Shape<__half, 128>());
 }
 
+// Calls `launch_some(first, count)` until all blocks are launched.
+template <class Launch>
+Status for_each_launch(const TimeSplit& split, int64_t blocks, Launch launch_some) {
+  const int64_t at_once = split.in_series() ? split.launch_blocks : blocks;
+  Status status;
+  for (int64_t first = 0; first < blocks && status.ok(); first += at_once)
+    status = launch_some(static_cast<unsigned>(first), std::min(at_once, blocks - first));
+  return status;
+}
+
+inline const char* kernel_name(const TimeSplit& split, bool relay) {
+  if (split.in_series()) return relay ? "relay_series" : "chunked_series";
+  if (split.side_by_side()) return relay ? "relay_split" : "chunked_split";
+  return relay ? "relay" : "chunked";
+}
+
 // Finds each segment's offset and map for the gradient of the state. If it `overlaps`, it runs beside the stream's
 // previous kernel.
 Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, bool overlaps,
                     Stream stream);
-
-enum class Direction { forwards, backwards };
 
 // Turns each segment's offset into its first state, from those of the segments before it.
 Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundaries& boundaries, Direction direction,

@@ -84,17 +84,32 @@ struct Segment {
   __device__ Cursor cursor(int chunk) const { return {head, step(chunk)}; }
 };
 
+enum class Direction { forwards, backwards };
+
+// What Segment counts as `at`, for a block among those of all launches. In series, all heads take a segment before any
+// takes its next.
+__device__ inline unsigned segment_at(const Rwkv7Inputs& in, const TimeSplit& split, unsigned block,
+                                      Direction direction) {
+  if (!split.in_series()) return block;
+  const unsigned heads = in.sequences * in.heads, each = first_item(in, split, 1);
+  const unsigned turn = block / heads, head = block % heads;
+  const unsigned number = direction == Direction::forwards ? turn : each - 1 - turn;
+  return (head / in.heads * each + number) * in.heads + head % in.heads;
+}
+
 // A segment maps its first state to its last as S -> M S + N. Two blocks find N and M before the outputs are made.
 enum class Task { outputs, offset, map };
 
-// For each segment of a split sequence, the (K, V) state that it starts from and the (K, K) map that it applies.
+// For each segment of a split sequence, the (K, V) state that it starts from and the (K, K) map that it applies. In
+// series there is only one state for each head, which its segments hand on.
 struct Boundaries {
   float* states;
   float* maps;
 
   __host__ Boundaries(const Rwkv7Inputs& in, const TimeSplit& split, void* workspace)
       : states(static_cast<float*>(workspace)),
-        maps(workspace == nullptr ? nullptr : states + split.items * in.heads * in.key_dim * in.value_dim) {}
+        maps(workspace == nullptr || split.in_series() ? nullptr
+                                                       : states + split.items * in.heads * in.key_dim * in.value_dim) {}
 
   __device__ StateMemory state(const Rwkv7Inputs& in, int64_t index) const {
     return StateMemory::at(states, DType::fp32, index, in.key_dim * in.value_dim);
