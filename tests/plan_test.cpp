@@ -109,8 +109,11 @@ TEST(Plans, SortsFit) {
   Random random(17);
   for (const auto& [name, device] : kKnownDevices) {
     for (int round = 0; round < 500; ++round) {
-      const topk::SortPlan plan =
-          topk::plan_sort(up_to(random, 1 << 30), up_to(random, kTopkMostCols), up_to(random, 1 << 20), device);
+      const int64_t count = up_to(random, 1 << 30);
+      const int cols = up_to(random, kTopkMostCols);
+      const topk::SortPlan plan = topk::plan_sort(count, cols, up_to(random, 1 << 20), device);
+      ASSERT_GE(topk_routing_workspace({.count = count, .cols = cols}), sizeof(int32_t) * cols * (plan.segments + 1))
+          << name << ' ' << round;
       ASSERT_TRUE(check_grid(plan.parts, device).ok() && check_grid(plan.columns, device).ok()) << name << ' ' << round;
     }
   }

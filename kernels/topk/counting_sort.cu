@@ -231,9 +231,7 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
 }  // namespace
 
 size_t counting_sort_workspace(int64_t count, int cols) {
-  return count < 0 || cols < 1
-             ? 0
-             : sizeof(int32_t) * (kMostWindows + int64_t{cols} * (plan_sort(count, cols, 0, {}).segments + 1));
+  return count < 0 || cols < 1 ? 0 : sizeof(int32_t) * (kMostWindows + int64_t{cols} * (most_sort_segments(count) + 1));
 }
 
 Status counting_sort(const SortTables& tables, Workspace workspace, Stream stream) {

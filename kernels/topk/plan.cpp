@@ -31,6 +31,7 @@ constexpr Tuning kTunings[] = {
 constexpr int kWidestWarpRow = 1024;
 constexpr int kUsualRunThreads = 512;  // Leaves room for another block, whose loads hide this one's rounds.
 constexpr int kFewestSliceColumns = 4096;
+constexpr int kMostShortSegments = 512;  // Of a sort.
 
 bool can_stage(const TopkForward& args) {
   return args.x_stride == args.cols && topk::can_stage(args.x, int64_t{args.cols} * size_of(args.dtype));
@@ -239,7 +240,8 @@ SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& devic
   const int64_t windows = ceil_div(cols, kSortWindow);
   SortPlan chosen{.single = count <= kSegment && windows == 1};
   // Shorter segments take less time each, and there are more of them to add up.
-  if (count <= int64_t{kSortThreads} * 4 * (chosen.single ? 1 : 2 * device.multiprocessors)) chosen.per_thread = 4;
+  const int short_segments = chosen.single ? 1 : std::min(2 * device.multiprocessors, kMostShortSegments);
+  if (count <= int64_t{kSortThreads} * 4 * short_segments) chosen.per_thread = 4;
   if (chosen.single && count <= kSortThreads) chosen.per_thread = 1;
   chosen.segments = static_cast<int>(std::max<int64_t>(ceil_div(count, kSortThreads * chosen.per_thread), 1));
   // Blocks after the last segment only help to write the padding.
@@ -250,6 +252,11 @@ SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& devic
                     .threads = kWarp * std::clamp(chosen.segments / 8, 1, kWarp),
                     .early_start = true};
   return chosen;
+}
+
+int64_t most_sort_segments(int64_t count) {
+  return std::max(ceil_div(count, kSortThreads * kSortPerThread),
+                  std::clamp<int64_t>(ceil_div(count, kSortThreads * 4), 1, kMostShortSegments));
 }
 
 }  // namespace topk

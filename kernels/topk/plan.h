@@ -87,5 +87,7 @@ ForwardPlan plan(const TopkForward& args, const Device& device);
 ScatterPlan plan(const Scatter& args, const Device& device);
 // `padding` counts the entries that are written besides the sorted ones.
 SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& device);
+// On any GPU, so that a workspace does not depend on it.
+int64_t most_sort_segments(int64_t count);
 
 }  // namespace warpgauge::topk
