@@ -24,6 +24,7 @@ constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kPairedBackwardCost
 constexpr double kChunksToStartABlock = 6;
 constexpr double kSplitBelow = 0.97;   // Of the cost without a split.
 constexpr double kSeriesBelow = 0.93;  // Less, as a wave that leaves multiprocessors idle has more bandwidth for each.
+constexpr double kPairedSeriesBelow = 0.8;  // Forward blocks that share a multiprocessor also fill each other's gaps.
 constexpr int kMostInSeries = 8;
 constexpr double kLaunchCost = 5;
 constexpr double kScanStepCost = 1.2;
@@ -102,7 +103,7 @@ int64_t cheapest(int64_t most, double limit, CostOf cost_of) {
   return best;
 }
 
-TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device& device) {
+TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, double series_below, const Device& device) {
   const CostModel model{main, summary, config_for(in).size == 64, device.multiprocessors};
   const TimeSplit whole{0, in.sequences};
   if (in.sequences == 0 || in.heads == 0 || config_for(in).size == 0) return whole;
@@ -118,7 +119,7 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, const Device
   const double uncut =
       packed ? kUncutHeadCost * static_cast<double>((in.sequences - 1) * heads) / device.multiprocessors : 0;
   const int64_t best =
-      cheapest(most, (few ? kSplitBelow : kSeriesBelow) * model.of(heads, chunks, 1), [&](int64_t segments) {
+      cheapest(most, (few ? kSplitBelow : series_below) * model.of(heads, chunks, 1), [&](int64_t segments) {
         return few ? model.of(heads, chunks, segments) + uncut : model.in_series(heads, chunks, segments);
       });
   if (best == 1) return whole;
@@ -175,13 +176,14 @@ Config config_for(const Rwkv7Inputs& in) {
 }
 
 TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device) {
-  return split_for(in, kForwardCost, kSummaryCost, device);
+  return split_for(in, kForwardCost, kSummaryCost, config_for(in).size == 64 ? kPairedSeriesBelow : kSeriesBelow,
+                   device);
 }
 
 TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device) {
   const Config config = config_for(in);
   const bool pairs = config == chunked::kRelayConfig && !relay_crew(config, device).relay;
-  return split_for(in, pairs ? kPairedBackwardCost : kLoneBackwardCost, kCarryCost, device);
+  return split_for(in, pairs ? kPairedBackwardCost : kLoneBackwardCost, kCarryCost, kSeriesBelow, device);
 }
 
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {

@@ -37,7 +37,7 @@ class Team {
   __device__ Team(const Rwkv7Backward& p, const Segment& segment, Exchange<S>& exchange, int first_turn, int teams)
       : p_(p),
         exchange_(exchange),
-        warp_(pinned(S::warp())),
+        warp_(Config{S::kSize, S::kParts} == kRelayConfig ? pinned(S::warp()) : uniform_warp_id()),
         teams_(teams),
         chunk_(segment.chunks - 1 - first_turn),
         cursor_(segment.cursor(chunk_)),
@@ -124,7 +124,8 @@ class Team {
 
   const Rwkv7Backward& p_;
   Exchange<S>& exchange_;
-  const int warp_, teams_;
+  const int warp_;  // Where warps branch on it, it must be known as uniform, or every warp issues all the branches.
+  const int teams_;
   int chunk_;
   Cursor cursor_;
   Checkpoints<S> checkpoints_;
