@@ -73,7 +73,8 @@ __device__ inline void await_previous_kernel() {
 
 template <class T>
 __device__ T* dynamic_shared() {
-  extern __shared__ uint4 shared_memory[];
+  // Asynchronous copies are slower if static variables push this off a row of banks.
+  extern __shared__ __align__(128) uint4 shared_memory[];
   return reinterpret_cast<T*>(shared_memory);
 }
 

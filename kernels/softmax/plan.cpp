@@ -11,6 +11,7 @@ namespace {
 constexpr int kNarrowBlock = 128;
 constexpr int kSliceBytes = 64 << 10;  // A row in shared memory is split until no block of its cluster holds more.
 constexpr int kShortSliceBytes = 16 << 10;
+constexpr int kFewBlocksEach = 32;  // Of a multiprocessor, over a whole call.
 constexpr int kTileBytes = 16 << 10;
 
 struct Tuning {
@@ -61,7 +62,8 @@ struct Row {
   }
 };
 
-int cluster_for(const Arguments& args, const Tuning& tuning, int64_t vectors, const Device& device) {
+int cluster_for(const Arguments& args, const Tuning& tuning, const Row& row, const Device& device) {
+  const int64_t vectors = row.vectors;
   int64_t per_block = vectors;
   if (tuning.holding == Holding::registers) per_block = int64_t{tuning.threads} * tuning.vectors;
   if (tuning.holding == Holding::shared_memory) per_block = kSliceBytes / 16 / args.inputs;
@@ -74,13 +76,17 @@ int cluster_for(const Arguments& args, const Tuning& tuning, int64_t vectors, co
   while (cluster < device.largest_cluster && args.rows <= device.multiprocessors &&
          vectors * 16 / cluster > 3 * kShortSliceBytes / 2)
     cluster *= 2;
+  // With few waves of blocks, the last one wastes less if they are shorter. Ragged ends cost more than that gains.
+  if (cluster > 1 && cluster < device.largest_cluster && !row.ragged && args.rows > device.multiprocessors &&
+      args.rows * cluster <= kFewBlocksEach * device.multiprocessors)
+    cluster *= 2;
   return cluster;
 }
 
 Plan plan_variant(const Arguments& args, const Tuning& tuning, const Device& device) {
   if (tuning.holding == Holding::tile) return plan_tile(args, tuning);
   const Row row(args);
-  const int cluster = cluster_for(args, tuning, row.vectors, device);
+  const int cluster = cluster_for(args, tuning, row, device);
   const int64_t per_block = ceil_div(row.vectors, cluster);
   const int64_t wanted = ceil_div(per_block, std::max(tuning.vectors, 1));
   const bool narrow = wanted <= kWarp;

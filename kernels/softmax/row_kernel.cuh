@@ -48,6 +48,8 @@ class Share {
     return !kRagged || (is_whole(index) && aligned_to(16, in_[input]));
   }
 
+  __device__ bool is_direct(int index) const { return is_direct(0, index) && is_direct(Pass::kInputs - 1, index); }
+
   __device__ Vector<T> load(int input, int index) const {
     if (is_direct(input, index)) return Vector<T>::load(source(input, index));
     return Vector<T>::gather(source(input, index), first(index), last(index), Pass::kFiller);
@@ -115,15 +117,20 @@ struct InSharedMemory {
 
   __device__ InSharedMemory(const Share& mine, int most) : share(mine) {
     for (; count < most && share.has(count); ++count) {
+      if (!share.is_direct(count)) continue;
 #pragma unroll
-      for (int input = 0; input < kInputs; ++input) {
-        if (share.is_direct(input, count))
-          __pipeline_memcpy_async(slot(input, count), share.source(input, count), 16);
-        else
-          share.load(input, count).store(slot(input, count));
-      }
+      for (int input = 0; input < kInputs; ++input)
+        __pipeline_memcpy_async(slot(input, count), share.source(input, count), 16);
     }
     __pipeline_commit();
+    // A thread waits for these loads, and its whole cluster for it, so they come after the copies have started.
+    const bool all_direct = count == 0 || (share.is_direct(0) && share.is_direct(count - 1));
+    for (int index = 0; !all_direct && index < count; ++index) {
+      if (share.is_direct(index)) continue;
+      const In in = share.load(index);
+#pragma unroll
+      for (int input = 0; input < kInputs; ++input) in.of[input].store(slot(input, index));
+    }
     __pipeline_wait_prior(0);
   }
 
