@@ -29,9 +29,37 @@ __device__ float dot(const Chunk& one, const Chunk& other) {
   return sum;
 }
 
+// A block waits for DRAM once for its masks and once for each selected partition. Narrow rows have too few bytes in
+// flight to hide that, so one warp brings a later token's rows into L2, and the masks of a still later one.
+template <class T>
+__device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
+  const int partitions = p.shape.partitions;
+  const int router_bytes = p.shape.fp32_router ? 4 : sizeof(T);
+  const int64_t later = token + ahead, latest = later + ahead;
+  for (int n = lane_id(); n < partitions && latest < p.shape.tokens; n += kWarp) {
+    const int64_t at = latest * partitions + n;
+    prefetch(p.mask_r + at), prefetch(p.mask_w + at);
+    prefetch(static_cast<const char*>(p.e_out) + at * router_bytes);
+  }
+  if (later >= p.shape.tokens) return;
+  const auto prefetch_row = [](const void* from, int64_t row, int64_t width) {
+    if (width > 0) prefetch_bulk(static_cast<const T*>(from) + row * width, width * sizeof(T));
+  };
+  if (lane_id() < 2) prefetch_row(lane_id() == 0 ? p.q : p.k, later, key_width(p.shape));
+  for (int n = lane_id(); n < partitions; n += kWarp) {
+    const int64_t row = later * partitions + n;
+    const bool reads = p.mask_r[row] != 0, writes = p.mask_w[row] != 0;
+    if (reads) prefetch_row(p.dq_out, row, key_width(p.shape));
+    if (!writes) continue;
+    prefetch_row(p.dk_out, row, key_width(p.shape));
+    prefetch_row(p.dv_out, row, value_width(p.shape));
+    prefetch_row(p.dg_out, row, gate_width(p.shape));
+  }
+}
+
 // The bound leaves room in the registers for 24 warps on a multiprocessor.
 template <class T, class Chunk>
-__global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward p) {
+__global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward p, int ahead) {
   const int partitions = p.shape.partitions;
   const int64_t token = blockIdx.x;
   const int64_t keys = key_width(p.shape);
@@ -43,6 +71,7 @@ __global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward 
   // Or the block would wait for it at its very end.
   if (threadIdx.x == 0)
     prefetch(static_cast<const char*>(p.de_out) + token * partitions * (p.shape.fp32_router ? 4 : sizeof(T)));
+  if (ahead > 0 && warp_id() == 0) prefetch_ahead<T>(p, token, ahead);
 
   for (int64_t first_col = 0; first_col < max(keys, values); first_col += blockDim.x * Chunk::kSize) {
     const int64_t col = first_col + threadIdx.x * Chunk::kSize;
@@ -107,7 +136,7 @@ Status sse_backward(const SseBackward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
-    return launch(plan.status.detail, sse::backward_kernel<T, Chunk>, plan.grid, stream, p);
+    return launch(plan.status.detail, sse::backward_kernel<T, Chunk>, plan.grid, stream, p, plan.ahead);
   });
 }
 

@@ -71,8 +71,8 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp)
           (token * p.shape.partitions + first) * width + col;
 #pragma unroll 1
   for (int n = first; n < min(first + split.group_size, p.shape.partitions); ++n, to += width) {
-    const auto [probability, rank] = router.place_of(n);
-    if (rank >= (tensor == kQ ? p.num_reader : p.num_writer)) {
+    const float probability = router.probability_among(tensor == kQ ? p.num_reader : p.num_writer, n);
+    if (probability < 0) {
       for_each_chunk([&](int, int offset) { store_streaming(Chunk{}, to + offset); });
     } else {
       const float weight = tensor < kV ? probability : 1;
@@ -103,9 +103,9 @@ Status sse_forward(const SseForward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
-    const auto kernel = p.shape.partitions <= kWarp
-                            ? sse::kernel_for<T, Chunk, 1>(plan.most_loads)
-                            : sse::kernel_for<T, Chunk, kSseMostPartitions / kWarp>(plan.most_loads);
+    auto kernel = sse::kernel_for<T, Chunk, kSseMostPartitions / kWarp>(plan.most_loads);
+    if (p.shape.partitions <= 2 * kWarp) kernel = sse::kernel_for<T, Chunk, 2>(plan.most_loads);
+    if (p.shape.partitions <= kWarp) kernel = sse::kernel_for<T, Chunk, 1>(plan.most_loads);
     return launch(plan.status.detail, kernel, plan.grid, stream, p, plan.split);
   });
 }

@@ -13,6 +13,10 @@ constexpr int kMostBurstOutputKib = 32 * 1024;
 // A warp that writes fewer chunks spends more time on routing than DRAM does on its stores.
 constexpr int kFewestStores = 4 * kWarp;
 
+constexpr int kMostRoundsOfAWarp = 4;  // Of the backward pass, if the block has room for more warps.
+// Of q, prefetched ahead of the blocks. The gradients come with it, and a longer lead is evicted before it is read.
+constexpr int kLeadBytes = 256 << 10;
+
 struct Tuning {
   const char* name;
   int most;
@@ -35,12 +39,19 @@ struct Row {
         chunk_size(vectors ? 16 / size_of(shape.dtype) : 1),
         chunks(ceil_div(std::max({key_width(shape), value_width(shape), int64_t{1}}), chunk_size)),
         rounds(ceil_div(chunks, kWarp)) {}
+
+  bool leaves_lanes_idle() const { return rounds <= 2 && chunks * 8 < rounds * kWarp * 7; }
 };
 
 // Pieces of four rounds, unless that leaves a short one over, whose warp would mostly route.
 const Tuning& preferred_loads(const Row& row) {
   if (row.rounds == 1) return kForwardTunings[0];
   return kForwardTunings[(row.rounds + 1) % 4 < 2 ? 2 : 1];
+}
+
+int tokens_ahead(const SseShape& shape) {
+  const int64_t row_bytes = std::max({key_width(shape), value_width(shape), int64_t{1}}) * size_of(shape.dtype);
+  return static_cast<int>(ceil_div(kLeadBytes, row_bytes));
 }
 
 }  // namespace
@@ -79,7 +90,8 @@ Plan plan(const SseBackward& args, const Device& device) {
   if (tuning == nullptr) return {.status = unknown_variant()};
   int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
   // With many tokens small blocks are best, as long as no warp idles in the last round.
-  const int fewest = row.rounds % 2 != 0 && row.rounds < 8 && shape.tokens >= 32 * device.multiprocessors ? 1 : 2;
+  const bool lone = row.rounds % 2 != 0 && row.rounds < 8 && shape.tokens >= 32 * device.multiprocessors;
+  const int64_t fewest = lone ? 1 : std::max<int64_t>(2, row.rounds / kMostRoundsOfAWarp);
   for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= fewest; --fewer) {
     if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
   }
@@ -88,7 +100,8 @@ Plan plan(const SseBackward& args, const Device& device) {
                    .threads = warps * kWarp,
                    .shared_bytes = int64_t{4} * warps * shape.partitions,
                    .early_start = true},
-          .vectors = row.vectors};
+          .vectors = row.vectors,
+          .ahead = row.vectors && row.leaves_lanes_idle() ? tokens_ahead(shape) : 0};
 }
 
 }  // namespace sse

@@ -31,6 +31,8 @@ struct Plan {
   // For the forward pass.
   int most_loads = 0;  // Chunks in a lane's registers.
   Split split;
+  // For the backward pass.
+  int ahead = 0;  // Tokens from a block's own to the one that it prefetches, or 0 for none.
 };
 
 // The arguments are checked, and have tokens.

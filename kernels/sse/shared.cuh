@@ -47,11 +47,6 @@ __device__ void store_router(const SseShape& shape, void* to, int64_t at, float 
 template <class T, int kPerLane>
 class Router {
  public:
-  struct Place {
-    float probability;
-    int rank;
-  };
-
   __device__ Router(const SseForward& p, int64_t token) : count_(p.shape.partitions) {
     float maximum = -INFINITY;
     float sum = 0;
@@ -64,31 +59,25 @@ class Router {
     for_each([&](int i, int) {
       probabilities_[i] = p.shape.fp32_router ? probabilities_[i] / sum : float(T(probabilities_[i] / sum));
     });
+    rank_best(max(p.num_writer < count_ ? p.num_writer : 0, p.num_reader < count_ ? p.num_reader : 0));
   }
 
-  __device__ Place place_of(int partition) const {
+  // The partition's probability if it is among the `selected` best, which is num_writer or num_reader, or else -1.
+  __device__ float probability_among(int selected, int partition) const {
     float theirs = 0;
-    for_each([&](int i, int n) { theirs = n == partition ? probabilities_[i] : theirs; });
-    theirs = __shfl_sync(kAllLanes, theirs, partition % kWarp);
-    int above = 0;
-    for_each([&](int i, int n) {
-      above += Ranking<float>::key(probabilities_[i], n) > Ranking<float>::key(theirs, partition);
-    });
-    return {theirs, __reduce_add_sync(kAllLanes, above)};
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      if (i == 0 || i == partition / kWarp) theirs = ranks_[i] < selected ? probabilities_[i] : -1;
+    }
+    return __shfl_sync(kAllLanes, theirs, partition % kWarp);
   }
 
   // Writes e_out and the masks.
   __device__ void write(const SseForward& p, int64_t token) const {
-    int ranks[kPerLane] = {};
-#pragma unroll 1
-    for (int partition = 0; partition < count_; ++partition) {
-      const int rank = place_of(partition).rank;
-      for_each([&](int i, int n) { ranks[i] = n == partition ? rank : ranks[i]; });
-    }
     for_each([&](int i, int n) {
       store_router<T>(p.shape, p.e_out, token * count_ + n, probabilities_[i]);
-      p.mask_w[token * count_ + n] = ranks[i] < p.num_writer;
-      p.mask_r[token * count_ + n] = ranks[i] < p.num_reader;
+      p.mask_w[token * count_ + n] = ranks_[i] < p.num_writer;
+      p.mask_r[token * count_ + n] = ranks_[i] < p.num_reader;
     });
   }
 
@@ -101,8 +90,30 @@ class Router {
     }
   }
 
+  // The others share the last rank, so only a selection of all has them.
+  __device__ void rank_best(int wanted) {
+    uint32_t costs[kPerLane];
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) costs[i] = kNever, ranks_[i] = count_ - 1;
+    for_each([&](int i, int) { costs[i] = cost_of(probabilities_[i]); });
+#pragma unroll 1
+    for (int rank = 0; rank < wanted; ++rank) {
+      uint32_t least = costs[0], mine = lane_id();
+#pragma unroll
+      for (int i = 1; i < kPerLane; ++i) {
+        if (costs[i] < least) least = costs[i], mine = i * kWarp + lane_id();
+      }
+      const uint32_t best = __reduce_min_sync(kAllLanes, least == __reduce_min_sync(kAllLanes, least) ? mine : kNever);
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) {
+        if (i * kWarp + lane_id() == best) costs[i] = kNever, ranks_[i] = rank;
+      }
+    }
+  }
+
   int count_;
   float probabilities_[kPerLane] = {};
+  int ranks_[kPerLane];
 };
 
 // One warp turns a token's `through_outputs(n)`, the gradient that reaches p[n] through q_out and k_out, into de.
