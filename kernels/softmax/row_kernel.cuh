@@ -48,7 +48,8 @@ class Share {
     return !kRagged || (is_whole(index) && aligned_to(16, in_[input]));
   }
 
-  __device__ bool is_direct(int index) const { return is_direct(0, index) && is_direct(Pass::kInputs - 1, index); }
+  __device__ bool has_aligned_inputs() const { return !kRagged || aligned_to(16, in_[0], in_[Pass::kInputs - 1]); }
+  __device__ bool is_direct(int index) const { return is_whole(index) && has_aligned_inputs(); }
 
   __device__ Vector<T> load(int input, int index) const {
     if (is_direct(input, index)) return Vector<T>::load(source(input, index));
@@ -63,8 +64,10 @@ class Share {
   }
 
   __device__ void store(int index, const Vector<T>& vector) const {
-    if (is_whole(index))
+    if constexpr (!kRagged)
       vector.store(out_ + offset(index));
+    else if (is_whole(index))  // The compiler would split a plain store in four, to share code with the other branch.
+      __stwb(reinterpret_cast<uint4*>(out_ + offset(index)), bit_cast<uint4>(vector));
     else
       vector.scatter(out_ + offset(index), first(index), last(index));
   }
@@ -124,8 +127,8 @@ struct InSharedMemory {
     }
     __pipeline_commit();
     // A thread waits for these loads, and its whole cluster for it, so they come after the copies have started.
-    const bool all_direct = count == 0 || (share.is_direct(0) && share.is_direct(count - 1));
-    for (int index = 0; !all_direct && index < count; ++index) {
+    const int step = share.has_aligned_inputs() ? max(count - 1, 1) : 1;
+    for (int index = 0; index < count; index += step) {
       if (share.is_direct(index)) continue;
       const In in = share.load(index);
 #pragma unroll

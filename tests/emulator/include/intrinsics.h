@@ -118,6 +118,10 @@ template <class T>
 void __stcs(T* at, T value) {
   *at = value;
 }
+template <class T>
+void __stwb(T* at, T value) {
+  *at = value;
+}
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __popcll(uint64_t bits) { return std::popcount(bits); }
