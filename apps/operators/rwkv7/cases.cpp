@@ -190,10 +190,12 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
   for (const int64_t head_dim : {64, 128}) points.push_back(shape(3, 9, 50, head_dim, {}, Element::fp16));
   // With more heads than multiprocessors, the chunked kernels divide their work differently.
   for (const int64_t values : {kTrained, kMinusInfDecay}) points.push_back(shape(2, 150, 70, 64, {{"values", values}}));
+  points.push_back(shape(2, 100, 70, 64, {}, Element::fp16));
   // Long enough for segments in series.
-  points.push_back(shape(2, random.between(1500, 1600), 70, 16, {{"value_dim", 24}}));
-  points.push_back(shape(3, random.between(1500, 1600), 46, 8, {{"values", kMixedDecay}}, sixteen_bits(random)));
-  points.push_back(shape(2, random.between(1500, 1600), 67, 8, {{"value_dim", 72}}, sixteen_bits(random)));
+  const auto length = [&] { return (backward ? 800 : 1500) + random.between(0, 100); };
+  points.push_back(shape(2, length(), 70, 16, {{"value_dim", 24}}));
+  points.push_back(shape(3, length(), 46, 8, {{"values", kMixedDecay}}, sixteen_bits(random)));
+  points.push_back(shape(2, length(), 67, 8, {{"value_dim", 72}}, sixteen_bits(random)));
   for (Point& point : points) vary(random, point, backward);
 
   points.push_back(shape(2100, 1, 32, 8));

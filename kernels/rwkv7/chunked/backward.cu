@@ -100,7 +100,7 @@ __device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Rin
 
 template <class S, bool kRelay>
 __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBackwardProducers) * kWarp,
-                                  S::kSize == 64 && S::kParts == 1 && !kRelay ? 2 : 1)
+                                  S::kSize == 64 && !kRelay ? 2 : 1)
     backward_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Sources sources, TimeSplit split,
                     Boundaries boundaries, int slot_count, unsigned first_block) {
   static_assert(sizeof(BackwardSlot<S>) == Config{S::kSize, S::kParts}.backward_slot_bytes());

@@ -26,7 +26,11 @@ struct Config {
     const int decay_or_triangles = tile_bytes(4) > triangles_bytes() ? tile_bytes(4) : triangles_bytes();
     return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 48;
   }
-  constexpr int backward_slot_bytes() const { return slot_bytes() + 3 * tile_bytes(2); }
+  // In floats. Eight avoid bank conflicts, but leave no room for two blocks with two-part operands.
+  constexpr int running_decay_padding() const { return parts == 1 ? 8 : 4; }
+  constexpr int backward_slot_bytes() const {
+    return slot_bytes() + tile_bytes(2) + kChunk * (size + running_decay_padding()) * 4;
+  }
 
   // What the backward kernel's warps hand to each other.
   constexpr int exchange_bytes() const {
@@ -50,5 +54,7 @@ inline constexpr Config kRelayConfig{64, 1};
 
 static_assert(2 * Config{128, 2}.slot_bytes() < 98 << 10, "the forward pass has two slots on every GPU");
 static_assert(4 * Config{64, 2}.slot_bytes() < 112 << 10, "two blocks of four slots share an H100's multiprocessor");
+static_assert(Config{64, 2}.exchange_bytes() + 2 * Config{64, 2}.backward_slot_bytes() <= 113 << 10,
+              "so do two backward blocks of two slots");
 
 }  // namespace warpgauge::rwkv7::chunked

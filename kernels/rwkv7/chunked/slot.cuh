@@ -83,7 +83,7 @@ template <class S>
 struct BackwardSlot : Slot<S> {
   static constexpr bool kForBackward = true;
   Tile<S::kSize, 1> d_o;
-  DecayTile<S::kSize, 8> running_decay;  // exp(g)
+  DecayTile<S::kSize, Config{S::kSize, S::kParts}.running_decay_padding()> running_decay;  // exp(g)
 };
 
 // Values of v or do as they landed, times 2^shift.
