@@ -198,6 +198,8 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
   points.push_back(shape(2, length(), 67, 8, {{"value_dim", 72}}, sixteen_bits(random)));
   for (Point& point : points) vary(random, point, backward);
 
+  // Slow and quick chunks mixed, over several rounds of the slots, let one team of a relay overtake the other.
+  if (backward) points.push_back(shape(2, 500, 66, 8, {{"values", kMixedDecay}}));
   points.push_back(shape(2100, 1, 32, 8));
   points.push_back(shape(2100, 5, 32, 8));
   points.push_back(shape(1, backward ? 4096 : 16384, 1, 64, {{"values", kSlowDecay}}));

@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
                   (kRelay ? 2 : 1) * S::kBlocks);
   const int warp = uniform_warp_id();
   if (warp >= kConsumers)
-    return produce<S>(in, sources, segment, -1, ring, warp - kConsumers, blockDim.x / kWarp - kConsumers);
+    return produce<S, !kRelay>(in, sources, segment, -1, ring, warp - kConsumers, blockDim.x / kWarp - kConsumers);
   if constexpr (kRelay) {
     const int turn = warp / S::kBlocks - 1;
     if (turn >= 0) return run_in_turns(p, segment, ring, exchanges[turn], turn);

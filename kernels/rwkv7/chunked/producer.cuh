@@ -196,7 +196,7 @@ class Converter {
 };
 
 // A producer warp's whole life. `direction` is -1 to take the chunks last to first.
-template <class S, class Target>
+template <class S, bool kReleasedInOrder = true, class Target>
 __device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment, int direction,
                         Ring<Target> ring, int producer, int producers) {
   const Lanes<S::kSize> lanes;
@@ -207,6 +207,7 @@ __device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Seg
     cursor.advance(direction * producers);
     Target& slot = ring.slot();
     Converter<S, Target> converter(in, sources, lanes, slot);
+    if constexpr (!kReleasedInOrder) ring.await_last_round();
     ring.await_free();
     start_copies<S>(in, sources, chunk, slot);
     await_copies();

@@ -59,6 +59,9 @@ class Ring {
   }
   // A barrier that has never been passed counts as passed in the round before the first.
   __device__ void await_free() const { slot().free.wait(parity_ ^ 1); }
+  // A parity tells only two rounds apart. Where slots are released out of order, a producer may be two rounds early, so
+  // it first makes sure that the round before its own has begun.
+  __device__ void await_last_round() const { slot().full.wait(parity_ ^ 1); }
   __device__ void publish() const { slot().full.arrive(); }
   __device__ void await_full() const { slot().full.wait(parity_); }
   __device__ void release() const { slot().free.arrive(); }
