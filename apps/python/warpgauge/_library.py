@@ -20,7 +20,7 @@ INTEGERS = (torch.int16, torch.int32, torch.int64)
 TYPE_CODES = {dtype: code for code, dtype in enumerate(FLOATS)}
 IS_ON_DEVICE = f"is_{DEVICE_TYPE}"
 # What compiled code allocates with. It skips the dispatcher, but is private, so a later PyTorch may lack it.
-_empty_strided = getattr(torch._C._dynamo.guards, f"_empty_strided_{DEVICE_TYPE}", None)
+_empty_strided: Any = getattr(torch._C._dynamo.guards, f"_empty_strided_{DEVICE_TYPE}", None)
 
 
 def require(
