@@ -3,6 +3,7 @@
 
 import csv
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,10 @@ def timed_cases(path: Path, family: str) -> dict[Key, dict[str, Row]]:
 
 def time_of(row: Row) -> float:
     return float(row["time_us"])
+
+
+def share_of(row: Row) -> float:
+    return float(row["pct_of_ceiling"])
 
 
 def microseconds(row: Row) -> str:
@@ -72,6 +77,19 @@ def family_sections() -> str:
     return "\n".join(sections)
 
 
+def sweep_table() -> str:
+    by_op: dict[str, list[Row]] = defaultdict(list)
+    for family in FAMILIES:
+        for (op, _, _), rows in timed_cases(ROOT / "results/h100-sweep.csv", family).items():
+            by_op[op].append(rows["tuned"])
+    lines = []
+    for op, own in by_op.items():
+        worst = min(own, key=share_of)
+        shares = (f"{share:.0f}" for share in (statistics.median(map(share_of, own)), share_of(worst)))
+        lines.append([op, str(len(own)), *shares, f"{worst['case']} {worst['dtype']}"])
+    return table("Op|Shapes|Median, % of ceiling|Worst|The worst shape", lines)
+
+
 def headlines() -> str:
     lines = list(peer_lines(""))
     chosen = [line for lead, line in lines if HEADLINES.match(" ".join(line[:3])) or lead < 0.99]
@@ -92,6 +110,7 @@ def rewrite(path: Path, name: str, contents: str) -> None:
 
 def main() -> None:
     rewrite(ROOT / "docs/results.md", "tables", family_sections())
+    rewrite(ROOT / "docs/results.md", "sweeps", sweep_table())
     rewrite(ROOT / "README.md", "headlines", headlines())
 
 
