@@ -53,7 +53,7 @@ const Tuning& preferred_tuning(const TopkForward& args, const Device& device) {
   // The networks give a row one warp at most, which is too little for a few wide ones.
   if (!fits_registers(args) || (few && args.cols > kFewestSliceColumns))
     return *find_variant(kTunings, runs_of(args) <= kWarp ? "bisect_narrow" : "bisect");
-  if (few && narrow && args.k > 4) return *find_variant(kTunings, "warp");
+  if (few && narrow) return *find_variant(kTunings, "warp");
   const bool staged = can_stage(args);
   const int shift = network_lane_shift(args.dtype, args.rows, args.cols, slots_for(args.k), staged, device);
   return kTunings[shift + (staged && shift <= 3 ? kFirstStaged : 0)];
@@ -239,8 +239,9 @@ SortPlan plan_sort(int64_t count, int cols, int64_t padding, const Device& devic
   constexpr int kSegment = kSortThreads * kSortPerThread;
   const int64_t windows = ceil_div(cols, kSortWindow);
   SortPlan chosen{.single = count <= kSegment && windows == 1};
-  // Shorter segments take less time each, and there are more of them to add up.
-  const int short_segments = chosen.single ? 1 : std::min(2 * device.multiprocessors, kMostShortSegments);
+  // Shorter segments take less time each, which pays only while every block has a multiprocessor to itself.
+  const int64_t short_segments =
+      chosen.single ? 1 : std::min<int64_t>(device.multiprocessors / windows, kMostShortSegments);
   if (count <= int64_t{kSortThreads} * 4 * short_segments) chosen.per_thread = 4;
   if (chosen.single && count <= kSortThreads) chosen.per_thread = 1;
   chosen.segments = static_cast<int>(std::max<int64_t>(ceil_div(count, kSortThreads * chosen.per_thread), 1));
