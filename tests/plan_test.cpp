@@ -96,6 +96,11 @@ TEST(Plans, TopkFits) {
   });
 }
 
+TEST(Plans, TopkGivesEachOfAFewNarrowRowsAWarp) {
+  for (const int k : {1, 4, 8, 32})
+    EXPECT_STREQ(topk::plan(TopkForward{.rows = 128, .cols = 128, .k = k}, h100()).status.detail, "warp");
+}
+
 TEST(Plans, GradientsOfSelectionsFit) {
   check_plans(topk_backward_variant, [](Random& random, DType dtype, const Device& device) {
     const int cols = width(random, 1 << 20);
@@ -119,6 +124,12 @@ TEST(Plans, SortsFit) {
   }
 }
 
+TEST(Plans, SortsShortenSegmentsOnlyForIdleMultiprocessors) {
+  EXPECT_EQ(topk::plan_sort(32768, 128, 0, h100()).per_thread, 4);
+  EXPECT_EQ(topk::plan_sort(262144, 128, 0, h100()).per_thread, topk::kSortPerThread);
+  EXPECT_EQ(topk::plan_sort(131072, 16384, 0, h100()).per_thread, topk::kSortPerThread);
+}
+
 TEST(Plans, RouterFits) {
   check_plans(router_forward_variant, [](Random& random, DType dtype, const Device& device) {
     const int cols = width(random, kRouterMostCols);
@@ -138,14 +149,24 @@ TEST(Plans, SseFitsAndCoversItsRows) {
   check_plans(sse_forward_variant, [](Random& random, DType dtype, const Device& device) {
     const SseShape shape = sse_shape(random, dtype);
     const sse::Plan plan = sse::plan(SseForward{.shape = shape, .q = pointer(random)}, device);
-    const int64_t piece_width = int64_t{plan.most_loads} * kWarp * (plan.vectors ? 16 / size_of(dtype) : 1);
+    const int64_t piece_width = int64_t{plan.most_loads} * plan.lanes * (plan.vectors ? 16 / size_of(dtype) : 1);
     EXPECT_GE(plan.split.pieces * piece_width, std::max(sse::key_width(shape), sse::value_width(shape)));
     return Choice{plan.status, plan.grid};
   });
   check_plans(sse_backward_variant, [](Random& random, DType dtype, const Device& device) {
-    const sse::Plan plan = sse::plan(SseBackward{.shape = sse_shape(random, dtype), .q = pointer(random)}, device);
+    const SseShape shape = sse_shape(random, dtype);
+    const sse::Plan plan = sse::plan(SseBackward{.shape = shape, .q = pointer(random)}, device);
+    EXPECT_GE(plan.grid.blocks * kWarp / plan.lanes, shape.tokens);
     return Choice{plan.status, plan.grid};
   });
+}
+
+TEST(Plans, SseGivesHalfAWarpToRowsThatNeedNoMore) {
+  for (const auto& [dtype, lanes] : {std::pair{DType::bf16, sse::kHalfWarp}, {DType::fp32, kWarp}}) {
+    const SseShape shape{dtype, false, 100000, 4, 32, 32, 2};
+    EXPECT_EQ(sse::plan(SseForward{.shape = shape}, h100()).lanes, lanes);
+    EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).lanes, lanes);
+  }
 }
 
 TEST(Plans, SseLeavesNoWarpAShortPiece) {

@@ -1,7 +1,8 @@
 // dq, dk, dv, dg (tokens, width) = weighted sums over the selected partitions, and de through the softmax.
 //
 // A block owns a token and walks only the set bits of its masks, so unselected gradients are never read. Each warp
-// keeps its own share of the router's gradient in shared memory, which needs no atomics.
+// keeps its own share of the router's gradient in shared memory, which needs no atomics. For the narrowest
+// rows a block is one warp, whose halves own a token each.
 #include "sse/shared.cuh"
 
 namespace warpgauge {
@@ -30,13 +31,14 @@ __device__ float dot(const Chunk& one, const Chunk& other) {
 }
 
 // A block waits for DRAM once for its masks and once for each selected partition. Narrow rows have too few bytes in
-// flight to hide that, so one warp brings a later token's rows into L2, and the masks of a still later one.
-template <class T>
+// flight to hide that, so one team brings a later token's rows into L2, and the masks of a still later one.
+template <class T, int kLanes>
 __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
+  const int lane = Team<kLanes>::lane();
   const int partitions = p.shape.partitions;
   const int router_bytes = p.shape.fp32_router ? 4 : sizeof(T);
   const int64_t later = token + ahead, latest = later + ahead;
-  for (int n = lane_id(); n < partitions && latest < p.shape.tokens; n += kWarp) {
+  for (int n = lane; n < partitions && latest < p.shape.tokens; n += kLanes) {
     const int64_t at = latest * partitions + n;
     prefetch(p.mask_r + at), prefetch(p.mask_w + at);
     prefetch(static_cast<const char*>(p.e_out) + at * router_bytes);
@@ -45,8 +47,8 @@ __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
   const auto prefetch_row = [](const void* from, int64_t row, int64_t width) {
     if (width > 0) prefetch_bulk(static_cast<const T*>(from) + row * width, width * sizeof(T));
   };
-  if (lane_id() < 2) prefetch_row(lane_id() == 0 ? p.q : p.k, later, key_width(p.shape));
-  for (int n = lane_id(); n < partitions; n += kWarp) {
+  if (lane < 2) prefetch_row(lane == 0 ? p.q : p.k, later, key_width(p.shape));
+  for (int n = lane; n < partitions; n += kLanes) {
     const int64_t row = later * partitions + n;
     const bool reads = p.mask_r[row] != 0, writes = p.mask_w[row] != 0;
     if (reads) prefetch_row(p.dq_out, row, key_width(p.shape));
@@ -58,51 +60,57 @@ __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
 }
 
 // The bound leaves room in the registers for 24 warps on a multiprocessor.
-template <class T, class Chunk>
+template <class T, class Chunk, int kLanes>
 __global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward p, int ahead) {
+  using Lanes = Team<kLanes>;
+  constexpr bool kHalves = kLanes < kWarp;
   const int partitions = p.shape.partitions;
-  const int64_t token = blockIdx.x;
+  // A half that is left over repeats the last token.
+  const int64_t token = kHalves ? min(int64_t{blockIdx.x} * 2 + Lanes::in_warp(), p.shape.tokens - 1) : blockIdx.x;
+  const unsigned thread = kHalves ? Lanes::lane() : threadIdx.x;
+  const unsigned threads = kHalves ? kLanes : blockDim.x;
   const int64_t keys = key_width(p.shape);
   const int64_t values = value_width(p.shape);
   const int64_t gates = gate_width(p.shape);
-  float* shares = dynamic_shared<float>();  // (warps, partitions)
-  for (int n = lane_id(); n < partitions; n += kWarp) shares[warp_id() * partitions + n] = 0;
+  float* shares = dynamic_shared<float>();  // (teams, partitions)
+  for (int n = Lanes::lane(); n < partitions; n += kLanes) shares[Lanes::in_block() * partitions + n] = 0;
   await_previous_kernel();
   // Or the block would wait for it at its very end.
-  if (threadIdx.x == 0)
+  if (thread == 0)
     prefetch(static_cast<const char*>(p.de_out) + token * partitions * (p.shape.fp32_router ? 4 : sizeof(T)));
-  if (ahead > 0 && warp_id() == 0) prefetch_ahead<T>(p, token, ahead);
+  if (ahead > 0 && warp_id() == 0) prefetch_ahead<T, kLanes>(p, token, ahead);
 
-  for (int64_t first_col = 0; first_col < max(keys, values); first_col += blockDim.x * Chunk::kSize) {
-    const int64_t col = first_col + threadIdx.x * Chunk::kSize;
+  for (int64_t first_col = 0; first_col < max(keys, values); first_col += threads * Chunk::kSize) {
+    const int64_t col = first_col + thread * Chunk::kSize;
     const auto load = [&](const void* from, int64_t row, int64_t width, bool wanted) {
       return wanted && col < width ? Chunk::load(static_cast<const T*>(from) + row * width + col) : Chunk{};
     };
     const Chunk q = load(p.q, token, keys, true), k = load(p.k, token, keys, true);
     Total<Chunk> dq, dk, dv, dg;
-    for (int first = 0; first < partitions; first += kWarp) {
+    for (int first = 0; first < partitions; first += kLanes) {
       const int64_t first_row = token * partitions + first;
-      const bool exists = first + lane_id() < partitions;
-      const float my_probability = exists ? load_router<T>(p.shape, p.e_out, first_row + lane_id()) : 0;
-      const int my_reader = exists ? p.mask_r[first_row + lane_id()] : 0;
-      const int my_writer = exists ? p.mask_w[first_row + lane_id()] : 0;
-      const unsigned readers = __ballot_sync(kAllLanes, my_reader != 0);
-      const unsigned writers = __ballot_sync(kAllLanes, my_writer != 0);
-      for (unsigned left = readers | writers; left != 0; left &= left - 1) {
-        const int n = __ffs(left) - 1;
+      const bool exists = first + Lanes::lane() < partitions;
+      const float my_probability = exists ? load_router<T>(p.shape, p.e_out, first_row + Lanes::lane()) : 0;
+      const int my_reader = exists ? p.mask_r[first_row + Lanes::lane()] : 0;
+      const int my_writer = exists ? p.mask_w[first_row + Lanes::lane()] : 0;
+      const unsigned readers = Lanes::ballot(my_reader != 0);
+      const unsigned writers = Lanes::ballot(my_writer != 0);
+      for (unsigned left = readers | writers; Lanes::any_in_warp(left != 0); left &= left - 1) {
+        // A half that has finished idles on a partition past its own.
+        const int n = kHalves && left == 0 ? kLanes : __ffs(left) - 1;
         const bool reads = (readers >> n & 1) != 0;
         const bool writes = (writers >> n & 1) != 0;
         const Chunk dq_out = load(p.dq_out, first_row + n, keys, reads),
                     dk_out = load(p.dk_out, first_row + n, keys, writes);
         const Chunk dv_out = load(p.dv_out, first_row + n, values, writes),
                     dg_out = load(p.dg_out, first_row + n, gates, writes);
-        const float probability = __shfl_sync(kAllLanes, my_probability, n);
+        const float probability = __shfl_sync(kAllLanes, my_probability, n, kLanes);
         dq.add(dq_out, reads ? probability : 0);
         dk.add(dk_out, writes ? probability : 0);
         dv.add(dv_out);
         dg.add(dg_out);
-        const float share = lanes_sum((reads ? dot(dq_out, q) : 0) + (writes ? dot(dk_out, k) : 0));
-        if (lane_id() == n) shares[warp_id() * partitions + first + n] += share;
+        const float share = lanes_sum((reads ? dot(dq_out, q) : 0) + (writes ? dot(dk_out, k) : 0), kLanes);
+        if (Lanes::lane() == n) shares[Lanes::in_block() * partitions + first + n] += share;
       }
     }
     const auto store = [&](void* to, int64_t width, const Total<Chunk>& total) {
@@ -116,7 +124,8 @@ __global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward 
 
   __syncthreads();
   if (warp_id() != 0) return;
-  write_router_gradient<T>(p, token, [&](int n) {
+  write_router_gradient<T, kLanes>(p, token, [&](int n) {
+    if (kHalves) return shares[Lanes::in_block() * partitions + n];
     float sum = 0;
     for (int warp = 0; warp < blockDim.x / kWarp; ++warp) sum += shares[warp * partitions + n];
     return sum;
@@ -136,7 +145,9 @@ Status sse_backward(const SseBackward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
-    return launch(plan.status.detail, sse::backward_kernel<T, Chunk>, plan.grid, stream, p, plan.ahead);
+    const auto kernel =
+        plan.lanes == kWarp ? sse::backward_kernel<T, Chunk, kWarp> : sse::backward_kernel<T, Chunk, sse::kHalfWarp>;
+    return launch(plan.status.detail, kernel, plan.grid, stream, p, plan.ahead);
   });
 }
 

@@ -23,30 +23,33 @@ __device__ void store_streaming(const Chunk& chunk, T* to) {
 
 enum Tensor { kQ, kK, kV, kG, kTensors };
 
-static_assert(kForwardWarps == kTensors, "the grid has no spare warps");
+static_assert(kForwardWarps == kTensors, "the grid has no spare warps, unless they are split in halves");
 
-template <class T>
+template <int kLanes, class T>
 __device__ void prefetch_next_burst(const T* input, int64_t width, unsigned token, unsigned tokens, unsigned stretch,
                                     const Split& split) {
   const unsigned position = token & (split.burst - 1);
   if (position >= split.burst / kRowsPerAsker) return;
-  const int64_t share = stretch + int64_t{lane_id()} * split.pieces * split.groups;
+  const int64_t share = stretch + int64_t{Team<kLanes>::lane()} * split.pieces * split.groups;
   const int64_t row = int64_t{token} - position + split.burst + position * kRowsPerAsker + share;
   if (share < kRowsPerAsker && row < tokens && width > 0) prefetch_bulk(input + row * width, width * sizeof(T));
 }
 
-template <class T, class Chunk, int kChunks, int kPerLane>
+template <class T, class Chunk, int kChunks, int kPerLane, int kLanes = kWarp>
 __global__ void __launch_bounds__(kForwardWarps* kWarp)
     forward_kernel(const __grid_constant__ SseForward p, const Split split) {
+  using Lanes = Team<kLanes>;
   const unsigned warp = blockIdx.x * kForwardWarps + warp_id();
   const unsigned stretch = warp % (split.pieces * split.groups);
   const unsigned rest = warp / (split.pieces * split.groups);
   const unsigned tokens = p.shape.tokens;
-  const int tensor = rest / tokens;
-  const int64_t token = rest - tensor * tokens;
+  const int pass = rest / tokens;
+  const int64_t token = rest - pass * tokens;
+  if (kLanes < kWarp && pass * Lanes::kPerWarp >= kTensors) return;
+  const int tensor = pass * Lanes::kPerWarp + Lanes::in_warp();
   const unsigned group = stretch / split.pieces;
   const int64_t width = tensor < kV ? key_width(p.shape) : tensor == kV ? value_width(p.shape) : gate_width(p.shape);
-  const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kWarp + lane_id()) * Chunk::kSize;
+  const int64_t col = (int64_t{stretch - group * split.pieces} * kChunks * kLanes + Lanes::lane()) * Chunk::kSize;
   const auto of_tensor = [&](auto* q, auto* k, auto* v, auto* g) {
     return tensor < kV ? (tensor == kQ ? q : k) : (tensor == kV ? v : g);
   };
@@ -55,23 +58,27 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp)
   const auto for_each_chunk = [&](auto visit) {
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      const int offset = i * kWarp * Chunk::kSize;
+      const int offset = i * kLanes * Chunk::kSize;
       if (col + offset < width) visit(i, offset);
     }
   };
   await_previous_kernel();
   Chunk chunks[kChunks];
   for_each_chunk([&](int i, int offset) { chunks[i] = Chunk::load(from + offset); });
-  prefetch_next_burst(input, width, token, tokens, stretch, split);
+  prefetch_next_burst<kLanes>(input, width, token, tokens, stretch, split);
   const Router<T, kPerLane> router(p, token);
-  if (stretch == 0 && tensor == kQ) router.write(p, token);
+  if (stretch == 0 && pass == 0) router.write(p, token);
 
   const int first = group * split.group_size;
   T* to = static_cast<T*>(of_tensor(p.q_out, p.k_out, p.v_out, p.g_out)) +
           (token * p.shape.partitions + first) * width + col;
 #pragma unroll 1
   for (int n = first; n < min(first + split.group_size, p.shape.partitions); ++n, to += width) {
-    const float probability = router.probability_among(tensor == kQ ? p.num_reader : p.num_writer, n);
+    float probability = router.probability_among(pass == 0 ? p.num_reader : p.num_writer, n);
+    if (kLanes < kWarp && pass == 0 && p.num_writer != p.num_reader) {
+      const float for_k = router.probability_among(p.num_writer, n);
+      if (tensor == kK) probability = for_k;
+    }
     if (probability < 0) {
       for_each_chunk([&](int, int offset) { store_streaming(Chunk{}, to + offset); });
     } else {
@@ -84,9 +91,10 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp)
 }
 
 template <class T, class Chunk, int kPerLane>
-auto kernel_for(int most_loads) {
-  if (most_loads == 1) return forward_kernel<T, Chunk, 1, kPerLane>;
-  return most_loads == 2 ? forward_kernel<T, Chunk, 2, kPerLane> : forward_kernel<T, Chunk, 4, kPerLane>;
+auto kernel_for(const Plan& plan) {
+  if (plan.lanes == kHalfWarp) return forward_kernel<T, Chunk, 1, kPerLane, kHalfWarp>;
+  if (plan.most_loads == 1) return forward_kernel<T, Chunk, 1, kPerLane>;
+  return plan.most_loads == 2 ? forward_kernel<T, Chunk, 2, kPerLane> : forward_kernel<T, Chunk, 4, kPerLane>;
 }
 
 }  // namespace
@@ -103,9 +111,9 @@ Status sse_forward(const SseForward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
-    auto kernel = sse::kernel_for<T, Chunk, kSseMostPartitions / kWarp>(plan.most_loads);
-    if (p.shape.partitions <= 2 * kWarp) kernel = sse::kernel_for<T, Chunk, 2>(plan.most_loads);
-    if (p.shape.partitions <= kWarp) kernel = sse::kernel_for<T, Chunk, 1>(plan.most_loads);
+    auto kernel = sse::kernel_for<T, Chunk, kSseMostPartitions / kWarp>(plan);
+    if (p.shape.partitions <= 2 * kWarp) kernel = sse::kernel_for<T, Chunk, 2>(plan);
+    if (p.shape.partitions <= kWarp) kernel = sse::kernel_for<T, Chunk, 1>(plan);
     return launch(plan.status.detail, kernel, plan.grid, stream, p, plan.split);
   });
 }

@@ -20,12 +20,13 @@ constexpr int kLeadBytes = 256 << 10;
 struct Tuning {
   const char* name;
   int most;
+  int lanes = kWarp;
 };
 
 // Chunks that a lane loads.
-constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}};
+constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}, {"halves", 1, kHalfWarp}};
 // Threads of a block.
-constexpr Tuning kBackwardTunings[] = {{"threads256", 256}, {"threads512", kMostThreads}};
+constexpr Tuning kBackwardTunings[] = {{"threads256", 256}, {"threads512", kMostThreads}, {"halves", kWarp, kHalfWarp}};
 
 // The wider of a token's rows.
 struct Row {
@@ -45,8 +46,14 @@ struct Row {
 
 // Pieces of four rounds, unless that leaves a short one over, whose warp would mostly route.
 const Tuning& preferred_loads(const Row& row) {
+  if (row.chunks <= kHalfWarp) return kForwardTunings[3];
   if (row.rounds == 1) return kForwardTunings[0];
   return kForwardTunings[(row.rounds + 1) % 4 < 2 ? 2 : 1];
+}
+
+const Tuning& preferred_block(const Row& row, int64_t tokens, const Device& device) {
+  if (tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
+  return kBackwardTunings[row.chunks <= kHalfWarp ? 2 : 0];
 }
 
 int tokens_ahead(const SseShape& shape) {
@@ -61,18 +68,21 @@ Plan plan(const SseForward& args, const Device& /*device*/) {
   const Row row(shape, aligned_to(16, args.q, args.k, args.v, args.g, args.q_out, args.k_out, args.v_out, args.g_out));
   const Tuning* tuning = args.variant == nullptr ? &preferred_loads(row) : find_variant(kForwardTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
-  const int64_t loads = tuning->most;
-  const int64_t pieces = ceil_div(row.rounds, loads);
+  const int64_t piece_chunks = int64_t{tuning->most} * tuning->lanes;
+  const int64_t pieces = ceil_div(row.chunks, piece_chunks);
   // Routing takes longer where a lane holds several partitions, so then a warp writes more of them.
   const int64_t stores = kFewestStores * ceil_div(shape.partitions, kWarp);
-  const int64_t groups = ceil_div(shape.partitions, ceil_div(stores, std::min(loads * kWarp, row.chunks)));
-  const int64_t blocks = shape.tokens * pieces * groups;
-  if (blocks > UINT32_MAX / kForwardWarps) return {.status = unsupported("the case needs more than 2^32 warps")};
+  const int64_t groups = ceil_div(shape.partitions, ceil_div(stores, std::min(piece_chunks, row.chunks)));
+  const int64_t stretches = shape.tokens * pieces * groups;
+  if (stretches > UINT32_MAX / kForwardWarps) return {.status = unsupported("the case needs more than 2^32 warps")};
   const int64_t burst_bytes = int64_t{1024} * std::min(kBurstKib, kMostBurstOutputKib / shape.partitions);
   const int64_t burst = row.vectors ? burst_bytes / (row.chunks * 16) : 0;
   return {.status = launched(tuning->name),
-          .grid = {.blocks = blocks, .threads = kForwardWarps * kWarp, .early_start = true},
+          .grid = {.blocks = ceil_div(stretches, kWarp / tuning->lanes),
+                   .threads = kForwardWarps * kWarp,
+                   .early_start = true},
           .vectors = row.vectors,
+          .lanes = tuning->lanes,
           .most_loads = tuning->most,
           .split = {.pieces = static_cast<unsigned>(pieces),
                     .groups = static_cast<unsigned>(groups),
@@ -84,9 +94,8 @@ Plan plan(const SseBackward& args, const Device& device) {
   const SseShape& shape = args.shape;
   const Row row(shape, aligned_to(16, args.q, args.k, args.dq_out, args.dk_out, args.dv_out, args.dg_out, args.dq,
                                   args.dk, args.dv, args.dg));
-  const bool few = shape.tokens < int64_t{4} * device.multiprocessors;
-  const Tuning* tuning =
-      args.variant == nullptr ? &kBackwardTunings[few ? 1 : 0] : find_variant(kBackwardTunings, args.variant);
+  const Tuning* tuning = args.variant == nullptr ? &preferred_block(row, shape.tokens, device)
+                                                 : find_variant(kBackwardTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
   int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
   // With many tokens small blocks are best, as long as no warp idles in the last round.
@@ -95,12 +104,14 @@ Plan plan(const SseBackward& args, const Device& device) {
   for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= fewest; --fewer) {
     if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
   }
+  const int block_tokens = kWarp / tuning->lanes;
   return {.status = launched(tuning->name),
-          .grid = {.blocks = shape.tokens,
+          .grid = {.blocks = ceil_div(shape.tokens, block_tokens),
                    .threads = warps * kWarp,
-                   .shared_bytes = int64_t{4} * warps * shape.partitions,
+                   .shared_bytes = int64_t{4} * warps * block_tokens * shape.partitions,
                    .early_start = true},
           .vectors = row.vectors,
+          .lanes = tuning->lanes,
           .ahead = row.vectors && row.leaves_lanes_idle() ? tokens_ahead(shape) : 0};
 }
 

@@ -25,7 +25,7 @@ def test_generated_fixture_validates(op, dtype):
 
 
 def test_sweep_runs_on_the_reference():
-    assert counts(warpgauge("validate", "--sweep", "--op", "sse")) == (145, 0, 439)
+    assert counts(warpgauge("validate", "--sweep", "--op", "sse")) == (151, 0, 457)
 
 
 def test_bench_crosses_axes_and_reports_skips():

@@ -76,6 +76,9 @@ std::vector<Point> sweep(Random& random) {
       points.push_back(point);
     }
   }
+  // Halves of a warp: an odd number of tokens, which select different numbers of partitions in each group of 16.
+  for (const int64_t partitions : {2, 17, 40})
+    points.push_back({{{"tokens", 1201}, {"heads", 4}, {"head_dim", 32}, {"partitions", partitions}, {"readers", 2}}});
   return points;
 }
 
