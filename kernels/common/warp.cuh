@@ -12,6 +12,21 @@ __device__ inline int lane_id() { return threadIdx.x % kWarp; }
 __device__ inline int warp_id() { return threadIdx.x / kWarp; }
 __device__ inline unsigned lanes_below() { return (1U << lane_id()) - 1; }
 
+// A warp, or an aligned part of one. The whole warp takes part in every vote.
+template <int kLanes>
+struct Subwarp {
+  static constexpr int kPerWarp = kWarp / kLanes;
+
+  __device__ static int lane() { return threadIdx.x % kLanes; }
+  __device__ static int in_warp() { return kPerWarp == 1 ? 0 : lane_id() / kLanes; }
+  __device__ static int in_block() { return threadIdx.x / kLanes; }
+  // Bit i is the vote of lane i. Higher bits are later subwarps', which `own_votes` clears.
+  __device__ static unsigned votes(bool vote) { return __ballot_sync(kAllLanes, vote) >> (lane_id() - lane()); }
+  __device__ static unsigned own_votes(bool vote) { return votes(vote) & kAllLanes >> (kWarp - kLanes); }
+  // Of a condition on which a subwarp's lanes agree.
+  __device__ static bool any_in_warp(bool holds) { return kPerWarp == 1 ? holds : __any_sync(kAllLanes, holds); }
+};
+
 template <class Value, class Combine>
 __device__ Value lanes_reduce(Value value, int lanes, Combine combine) {
 #pragma unroll

@@ -10,7 +10,7 @@
 namespace warpgauge::router {
 
 template <int kLanes>
-class KeyedRow {
+class KeyedRow : Subwarp<kLanes> {
  public:
   __device__ explicit KeyedRow(const Problem& p)
       : p_(p),
@@ -38,14 +38,12 @@ class KeyedRow {
  private:
   static constexpr int kInFlight = 4;
   using Quad = Vector<float>;
-
-  __device__ static int lane() { return threadIdx.x % kLanes; }
+  using Subwarp<kLanes>::lane;
+  using Subwarp<kLanes>::votes;
 
   __device__ static uint32_t least_of_lanes(uint32_t cost) {
     return lanes_reduce(cost, kLanes, [](uint32_t one, uint32_t other) { return min(one, other); });
   }
-  // Bit i is the vote of the row's lane i. Higher bits are other rows'.
-  __device__ static unsigned votes(bool vote) { return __ballot_sync(kAllLanes, vote) >> (lane_id() - lane()); }
 
   template <class Body>
   __device__ void with_logits(Body body) const {

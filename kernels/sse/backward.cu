@@ -31,10 +31,10 @@ __device__ float dot(const Chunk& one, const Chunk& other) {
 }
 
 // A block waits for DRAM once for its masks and once for each selected partition. Narrow rows have too few bytes in
-// flight to hide that, so one team brings a later token's rows into L2, and the masks of a still later one.
+// flight to hide that, so one subwarp brings a later token's rows into L2, and the masks of a still later one.
 template <class T, int kLanes>
 __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
-  const int lane = Team<kLanes>::lane();
+  const int lane = Subwarp<kLanes>::lane();
   const int partitions = p.shape.partitions;
   const int router_bytes = p.shape.fp32_router ? 4 : sizeof(T);
   const int64_t later = token + ahead, latest = later + ahead;
@@ -62,7 +62,7 @@ __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
 // The bound leaves room in the registers for 24 warps on a multiprocessor.
 template <class T, class Chunk, int kLanes>
 __global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward p, int ahead) {
-  using Lanes = Team<kLanes>;
+  using Lanes = Subwarp<kLanes>;
   constexpr bool kHalves = kLanes < kWarp;
   const int partitions = p.shape.partitions;
   // A half that is left over repeats the last token.
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward 
   const int64_t keys = key_width(p.shape);
   const int64_t values = value_width(p.shape);
   const int64_t gates = gate_width(p.shape);
-  float* shares = dynamic_shared<float>();  // (teams, partitions)
+  float* shares = dynamic_shared<float>();  // (subwarps, partitions)
   for (int n = Lanes::lane(); n < partitions; n += kLanes) shares[Lanes::in_block() * partitions + n] = 0;
   await_previous_kernel();
   // Or the block would wait for it at its very end.
@@ -93,8 +93,8 @@ __global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward 
       const float my_probability = exists ? load_router<T>(p.shape, p.e_out, first_row + Lanes::lane()) : 0;
       const int my_reader = exists ? p.mask_r[first_row + Lanes::lane()] : 0;
       const int my_writer = exists ? p.mask_w[first_row + Lanes::lane()] : 0;
-      const unsigned readers = Lanes::ballot(my_reader != 0);
-      const unsigned writers = Lanes::ballot(my_writer != 0);
+      const unsigned readers = Lanes::own_votes(my_reader != 0);
+      const unsigned writers = Lanes::own_votes(my_writer != 0);
       for (unsigned left = readers | writers; Lanes::any_in_warp(left != 0); left &= left - 1) {
         // A half that has finished idles on a partition past its own.
         const int n = kHalves && left == 0 ? kLanes : __ffs(left) - 1;

@@ -30,7 +30,7 @@ __device__ void prefetch_next_burst(const T* input, int64_t width, unsigned toke
                                     const Split& split) {
   const unsigned position = token & (split.burst - 1);
   if (position >= split.burst / kRowsPerAsker) return;
-  const int64_t share = stretch + int64_t{Team<kLanes>::lane()} * split.pieces * split.groups;
+  const int64_t share = stretch + int64_t{Subwarp<kLanes>::lane()} * split.pieces * split.groups;
   const int64_t row = int64_t{token} - position + split.burst + position * kRowsPerAsker + share;
   if (share < kRowsPerAsker && row < tokens && width > 0) prefetch_bulk(input + row * width, width * sizeof(T));
 }
@@ -38,7 +38,7 @@ __device__ void prefetch_next_burst(const T* input, int64_t width, unsigned toke
 template <class T, class Chunk, int kChunks, int kPerLane, int kLanes = kWarp>
 __global__ void __launch_bounds__(kForwardWarps* kWarp)
     forward_kernel(const __grid_constant__ SseForward p, const Split split) {
-  using Lanes = Team<kLanes>;
+  using Lanes = Subwarp<kLanes>;
   const unsigned warp = blockIdx.x * kForwardWarps + warp_id();
   const unsigned stretch = warp % (split.pieces * split.groups);
   const unsigned rest = warp / (split.pieces * split.groups);

@@ -15,21 +15,6 @@ inline Status check_shape(const SseShape& shape) {
   return check_type(shape.dtype);
 }
 
-// The lanes that share a row: a warp, or half of one. The whole warp takes part in every vote and shuffle.
-template <int kLanes>
-struct Team {
-  static constexpr int kPerWarp = kWarp / kLanes;
-
-  __device__ static int lane() { return threadIdx.x % kLanes; }
-  __device__ static int in_warp() { return kPerWarp == 1 ? 0 : lane_id() / kLanes; }
-  __device__ static int in_block() { return threadIdx.x / kLanes; }
-  __device__ static unsigned ballot(bool vote) {
-    return __ballot_sync(kAllLanes, vote) >> in_warp() * kLanes & kAllLanes >> (kWarp - kLanes);
-  }
-  // Of a condition on which a team's lanes agree.
-  __device__ static bool any_in_warp(bool holds) { return kPerWarp == 1 ? holds : __any_sync(kAllLanes, holds); }
-};
-
 // Vector's interface on one element, for widths and pointers that 16 bytes do not suit.
 template <class T>
 struct Single {
@@ -131,7 +116,7 @@ class Router {
   int ranks_[kPerLane];
 };
 
-// One team turns a token's `through_outputs(n)`, the gradient that reaches p[n] through q_out and k_out, into de.
+// One subwarp turns a token's `through_outputs(n)`, the gradient that reaches p[n] through q_out and k_out, into de.
 template <class T, int kLanes = kWarp, class Gradient>
 __device__ void write_router_gradient(const SseBackward& p, int64_t token, Gradient through_outputs) {
   const int64_t first = token * p.shape.partitions;
@@ -139,10 +124,10 @@ __device__ void write_router_gradient(const SseBackward& p, int64_t token, Gradi
   const auto gradient = [&](int n) { return load_router<T>(p.shape, p.de_out, first + n) + through_outputs(n); };
   float dot = 0;
 #pragma unroll 1
-  for (int n = Team<kLanes>::lane(); n < p.shape.partitions; n += kLanes) dot += probability(n) * gradient(n);
+  for (int n = Subwarp<kLanes>::lane(); n < p.shape.partitions; n += kLanes) dot += probability(n) * gradient(n);
   dot = lanes_sum(dot, kLanes);
 #pragma unroll 1
-  for (int n = Team<kLanes>::lane(); n < p.shape.partitions; n += kLanes)
+  for (int n = Subwarp<kLanes>::lane(); n < p.shape.partitions; n += kLanes)
     store_router<T>(p.shape, p.de, first + n, probability(n) * (gradient(n) - dot));
 }
 
