@@ -1,13 +1,13 @@
 // Top-k for any k, of rows that fit in the registers of a team.
 //
 // Each thread holds a run of neighbouring columns. Counting what lies above a threshold costs one instruction an
-// element, so the k-th largest value is found by bisection, in about ten rounds for logits. Runs lie in the order of
+// element, so the k-th largest value is found by a search, in about six rounds for logits. Runs lie in the order of
 // the threads, so a running sum tells each which ties are its own and where its results go.
 #pragma once
 
 #include <cuda_pipeline.h>
 
-#include "topk/run.cuh"
+#include "topk/search.cuh"
 #include "topk/team.cuh"
 
 namespace warpgauge::topk {
@@ -107,24 +107,17 @@ class Bisection {
     for (int part = 0; part < kParts; ++part) run_.parts[part] = Vector<T>::load(part_of(threadIdx.x, part));
   }
 
-  // More than `wanted` lie above `low`, and `above` of them above `high`.
-  __device__ Marks select(int high, int wanted) {
-    int low = Level::kBottom;
-    int above = 0;
-    // The threshold is seldom far below the top, so a lower bound is sought near it first.
-    for (unsigned reach = 2 * Level::kBinade;; reach = 4 * min(reach, 1U << 29)) {
-      const unsigned gap = static_cast<unsigned>(high) - low;
-      const bool is_open = gap > 1 && above < wanted;
-      if (!team_.any_neighbour(is_open)) break;
-      const int middle = high - (low == Level::kBottom ? min(reach, gap - 1) : gap / 2);
-      const int count = team_.sum(run_.count_above(middle));
-      if (is_open && count > wanted) low = middle;
-      if (is_open && count <= wanted) high = middle, above = count;
+  __device__ Marks select(int top, int wanted) {
+    Search<T> search(top, wanted);
+    while (team_.any_neighbour(search.is_open())) {
+      const int level = search.next_try();
+      const int count = team_.sum(run_.count_above(level));
+      if (kWide || search.is_open()) search.narrow(level, count);
     }
-    const Marks marks = run_.marks_above(high);
-    if (!team_.any_neighbour(above < wanted)) return marks;
-    const Marks tied = run_.marks_above(low) & ~marks;
-    return marks | lowest_bits(tied, wanted - above - team_.prefix(__popcll(tied)).mine);
+    const Marks marks = run_.marks_above(search.high);
+    if (!team_.any_neighbour(search.above < wanted)) return marks;
+    const Marks tied = run_.marks_above(search.low) & ~marks;
+    return marks | lowest_bits(tied, wanted - search.above - team_.prefix(__popcll(tied)).mine);
   }
 
   __device__ static Marks lowest_bits(Marks bits, int count) {

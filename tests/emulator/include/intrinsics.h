@@ -146,6 +146,8 @@ inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits);
 inline float __fadd_rn(float one, float other) {
   return std::isnan(one + other) ? __uint_as_float(0x7fffffff) : one + other;
 }
+#define __log2f std::log2  // The C library declares this name, and does not define it.
+inline unsigned __float2uint_rz(float value) { return value >= 0x1p32F ? UINT32_MAX : value > 0 ? value : 0; }
 inline float __frcp_rn(float value) { return 1 / value; }
 inline float __fdividef(float one, float other) { return one / other; }
 // NOLINTEND(bugprone-reserved-identifier)
