@@ -171,6 +171,16 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
   __syncwarp();
   await_previous_kernel();
   const Part<kPerThread> part(args, kSingle ? 0 : segment, kSingle ? 0 : blockIdx.x / p.blocks_per_window);
+  // Of this thread's columns. They are asked for now, or each step of the scan would wait for L2.
+  constexpr int kSteps = kSortWindow / kSortThreads;
+  int earlier_segments[kSteps] = {}, lengths[kSteps] = {};
+#pragma unroll
+  for (int i = 0; i < kSteps && !kSingle; ++i) {
+    const int col = part.first_col + i * kSortThreads + threadIdx.x;
+    if (col >= args.cols) break;
+    if (places) earlier_segments[i] = p.counts[int64_t{segment} * args.cols + col];
+    lengths[i] = args.col_sum[col];
+  }
   part.count_into(next[warp_id()]);
   unsigned matches[kPerThread];
   part.match_columns(matches);
@@ -184,25 +194,22 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
   }
   __syncthreads();
 
-  for (int first = 0; first < part.width; first += kSortThreads) {
-    const int col = first + threadIdx.x;
+#pragma unroll(kSingle ? 1 : kSteps)
+  for (int i = 0; i < kSteps; ++i) {
+    if (i * kSortThreads >= part.width) break;
+    const int col = i * kSortThreads + threadIdx.x;
     const bool exists = col < part.width;
     int counts[kSortWarps];
     int length = 0;
 #pragma unroll
     for (int warp = 0; warp < kSortWarps; ++warp) length += counts[warp] = exists ? next[warp][col] : 0;
-    int earlier_segments = 0;
-    if constexpr (kSingle) {
-      if (exists && places) args.col_sum[col] = length;
-    } else if (exists) {
-      if (places) earlier_segments = p.counts[int64_t{segment} * args.cols + part.first_col + col];
-      length = args.col_sum[part.first_col + col];
-    }
+    if (!kSingle) length = lengths[i];
+    if (kSingle && exists && places) args.col_sum[col] = length;
     int place = 0;
     int step = 0;
     Scan(storage).ExclusiveSum(p.blocks_for(length) * args.block, place, step);
     if (exists && args.end != nullptr) runs[col] = {before + place, length};
-    place += before + earlier_segments;
+    place += before + (kSingle ? 0 : earlier_segments[i]);
     before += step;
 #pragma unroll
     for (int warp = 0; warp < kSortWarps; ++warp) {
