@@ -11,9 +11,10 @@ auto kernel_for(const Problem& p) {
   using topk::with_slots;
   const Plan& plan = p.plan;
   if (plan.kernel == Plan::Kernel::warp) {
-    const bool keyed = p.args.bias != nullptr || p.args.groups > 1;
-    return with_slots(
-        plan.slots, [&]<int kSlots>() { return keyed ? warp_kernel<T, kSlots, true> : warp_kernel<T, kSlots, false>; });
+    return with_slots(plan.slots, [&]<int kSlots>() {
+      if (!is_keyed(p.args)) return warp_kernel<T, kSlots, false>;
+      return plan.full ? warp_kernel<T, kSlots, true, true> : warp_kernel<T, kSlots, true>;
+    });
   }
   if (plan.kernel == Plan::Kernel::keyed)
     return with_slots<kMostKeyedLanes>(1 << plan.lane_shift, [&]<int kLanes>() { return keyed_kernel<kLanes>; });

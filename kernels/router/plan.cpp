@@ -41,6 +41,7 @@ Status plan_warp(const RouterForward& args, Plan& plan) {
   plan.run = static_cast<int>(round_up(ceil_div(plan.group_size, 1 << plan.group_shift), 4));
   plan.slots = topk::slots_for(plan.run);
   plan.ragged = !loads_quads(args) || plan.group_size % 4 != 0;
+  plan.full = !plan.ragged && args.gate.cols == kWarp * plan.slots;
   plan.grid = {
       .blocks = ceil_div(args.gate.rows, topk::kRowWarps), .threads = topk::kRowWarps * kWarp, .early_start = true};
   return plan.run <= topk::kMostPerLane ? Status{} : unsupported("these groups do not fit a warp");
@@ -48,7 +49,7 @@ Status plan_warp(const RouterForward& args, Plan& plan) {
 
 Status plan_plain(const RouterForward& args, const Device& device, Plan& plan) {
   const RouterGate& gate = args.gate;
-  if (args.bias != nullptr || args.groups > 1 || gate.k > kMostPlainSlots || gate.x_stride != gate.cols ||
+  if (is_keyed(args) || gate.k > kMostPlainSlots || gate.x_stride != gate.cols ||
       !topk::can_stage(gate.x, int64_t{gate.cols} * size_of(gate.dtype)))
     return unsupported("the plain variant takes dense rows of at most 2 KB, k up to 16, and neither bias nor groups");
   plan.lane_shift = topk::network_lane_shift(gate.dtype, gate.rows, gate.cols, plan.slots, true, device);
@@ -91,8 +92,9 @@ Plan plan(const RouterForward& args, const Device& device) {
     const Tuning* tuning = find_variant(kTunings, args.variant);
     return tuning == nullptr ? Plan{.status = unknown_variant()} : plan_variant(args, *tuning, device);
   }
-  // A warp for each row does the most work in the fewest steps, which pays while all of them run at once.
-  const bool few = args.gate.rows <= int64_t{32} * device.multiprocessors;
+  // A warp for each row does the most work in the fewest steps, which pays while all of them run at once. The keyed
+  // kernel has more steps than the plain one, so it takes over later.
+  const bool few = args.gate.rows <= int64_t{is_keyed(args) ? 64 : 32} * device.multiprocessors;
   Plan chosen;
   for (const Tuning& tuning : kTunings) {
     if (tuning.kernel == Kernel::warp && !few) continue;

@@ -21,8 +21,11 @@ struct Plan {
   int group_shift = -1;   // 2^group_shift lanes share a group. Negative if groups do not fall to whole lanes.
   int run = 0;            // Columns of a lane.
   bool ragged = false;    // Loads must take one element at a time.
+  bool full = false;      // Of the warp kernel: not ragged, and a column for every slot of every lane.
   topk::Staging staging;  // The keyed kernel has only a pitch.
 };
+
+inline bool is_keyed(const RouterForward& args) { return args.bias != nullptr || args.groups > 1; }
 
 // The arguments are checked, `x_stride` and `groups_kept` are set, and `groups` is 1 if all groups stay.
 Plan plan(const RouterForward& args, const Device& device);

@@ -11,11 +11,11 @@ struct Share {
   int first;
   int count;
 
-  __device__ Share(const Problem& p, int lane) {
+  __device__ static Share of(const Problem& p, int lane) {
     const int group = lane >> p.plan.group_shift;
     const int skipped = (lane - (group << p.plan.group_shift)) * p.plan.run;
-    first = group * p.plan.group_size + skipped;
-    count = group < p.args.groups ? min(p.plan.run, p.plan.group_size - skipped) : 0;
+    return {group * p.plan.group_size + skipped,
+            group < p.args.groups ? min(p.plan.run, p.plan.group_size - skipped) : 0};
   }
 };
 
@@ -32,20 +32,30 @@ __device__ void normalise(const Problem& p, const float (&logits)[kPerLane], Sco
   scorer.inverse_sum = fast_reciprocal(lanes_sum(sum));
 }
 
-// kKeyed is for a bias or groups.
-template <class T, int kPerLane, bool kKeyed>
-__global__ void __launch_bounds__(topk::kRowWarps* kWarp) warp_kernel(const __grid_constant__ Problem p) {
+// On the GPUs that start kernels early, 32 registers let one call's blocks wait and prefetch beside the last call's.
+#if __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+inline constexpr int kNarrowRowBlocks = 32;
+#else
+inline constexpr int kNarrowRowBlocks = 0;  // No bound.
+#endif
+
+// kKeyed is for a bias or groups. With kFull, every lane has kPerLane aligned columns.
+template <class T, int kPerLane, bool kKeyed, bool kFull = false>
+__global__ void __launch_bounds__(topk::kRowWarps* kWarp, kPerLane <= 8 ? kNarrowRowBlocks : 0)
+    warp_kernel(const __grid_constant__ Problem p) {
   const RouterGate& gate = p.args.gate;
   const int64_t row = int64_t{blockIdx.x} * topk::kRowWarps + uniform_warp_id();
   const T* x = static_cast<const T*>(gate.x) + row * gate.x_stride;
-  const Share mine(p, lane_id());
+  const auto share_of = [&](int lane) { return kFull ? Share{lane * kPerLane, kPerLane} : Share::of(p, lane); };
+  const Share mine = share_of(lane_id());
+  const bool aligned = kFull || !p.plan.ragged;
   const bool biased = kKeyed && p.args.bias != nullptr;
   if (row >= gate.rows) return;
   if (mine.count > 0) prefetch(x + mine.first);
   await_previous_kernel();
   float keys[kPerLane], bias[kPerLane];
-  if (biased) topk::load_run(p.args.bias + mine.first, mine.count, !p.plan.ragged, bias);
-  topk::load_run(x + mine.first, mine.count, !p.plan.ragged, keys);
+  if (biased) topk::load_run(p.args.bias + mine.first, mine.count, aligned, bias);
+  topk::load_run(x + mine.first, mine.count, aligned, keys);
   const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
 
   Scorer scorer{gate.score};
@@ -68,14 +78,14 @@ __global__ void __launch_bounds__(topk::kRowWarps* kWarp) warp_kernel(const __gr
   const unsigned position = topk::best_of_warp(costs, sizeof(T) == 2 && !biased, gate.k);
 
   const bool has_slot = lane_id() < gate.k;
-  int id = (kKeyed ? Share(p, position / kPerLane).first : position / kPerLane * p.plan.run) + position % kPerLane;
+  int id = (kKeyed ? share_of(position / kPerLane).first : position / kPerLane * p.plan.run) + position % kPerLane;
   float weight[] = {has_slot ? x[id] : T(-INFINITY)};
   if (is_softmax && !normalises_first) {
     scorer.maximum = __shfl_sync(kAllLanes, weight[0], 0);
     if (scorer.is_void()) id = lane_id();
   }
   scorer.apply(weight);
-  const float factor = p.factor(lanes_sum(has_slot ? weight[0] : 0, gate.k));
+  const float factor = p.factor(topk::sum_of_slots(has_slot ? weight[0] : 0, gate.k));
   if (!has_slot) return;
   p.args.weights[row * gate.k + lane_id()] = valid ? weight[0] * factor : 0;
   p.args.ids[row * gate.k + lane_id()] = valid ? id : -1;

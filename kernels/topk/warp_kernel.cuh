@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp) warp_kernel(const __grid_con
   }
   if (args.apply_softmax) {
     const float weight = fast_exp(value - __shfl_sync(kAllLanes, value, 0));
-    value = weight * fast_reciprocal(lanes_sum(weight, args.k));
+    value = weight * fast_reciprocal(sum_of_slots(weight, args.k));
   }
   const bool has_word = p.plan.bits != Bits::none && 32 * lane_id() < args.cols;
   const auto write = [&](const TopkOutputs& out) {
