@@ -101,6 +101,19 @@ TEST(Plans, TopkGivesEachOfAFewNarrowRowsAWarp) {
     EXPECT_STREQ(topk::plan(TopkForward{.rows = 128, .cols = 128, .k = k}, h100()).status.detail, "warp");
 }
 
+TEST(Plans, TopkFetchesAheadOnlyForLongAlignedRows) {
+  const auto plan_for = [](int cols, const void* x) {
+    TopkForward args{.dtype = DType::bf16, .rows = 1 << 18, .cols = cols, .k = 16, .x = x};
+    args.x_stride = cols;
+    return topk::plan(args, h100());
+  };
+  EXPECT_GT(plan_for(514, memory).rows_ahead, 0);
+  EXPECT_EQ(plan_for(514, memory).rows_ahead * 514 * 2 % 16, 0);
+  EXPECT_EQ(plan_for(514, memory + 4).rows_ahead, 0);
+  EXPECT_EQ(plan_for(256, memory).rows_ahead, 0);
+  EXPECT_EQ(plan_for(60, memory).prefetching_blocks, plan_for(60, memory).grid.blocks);
+}
+
 TEST(Plans, GradientsOfSelectionsFit) {
   check_plans(topk_backward_variant, [](Random& random, DType dtype, const Device& device) {
     const int cols = width(random, 1 << 20);
@@ -172,7 +185,26 @@ TEST(Plans, SseGivesHalfAWarpToRowsThatNeedNoMore) {
 TEST(Plans, SseLeavesNoWarpAShortPiece) {
   const SseShape shape{DType::bf16, false, 8192, 12, 96, 96, 4};
   EXPECT_EQ(sse::plan(SseForward{.shape = shape}, h100()).most_loads, 2);
-  EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).grid.threads, kWarp);
+  EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).grid.threads, 5 * kWarp);
+}
+
+TEST(Plans, SsePrefetchesOnlyForBlocksThatTakeARowAtOnce) {
+  const auto ahead = [](int heads) {
+    return sse::plan(SseBackward{.shape = {DType::bf16, false, 8192, heads, 128, 128, 4}}, h100()).ahead;
+  };
+  for (const int heads : {1, 9, 24}) EXPECT_GT(ahead(heads), 0);
+  for (const int heads : {25, 96}) EXPECT_EQ(ahead(heads), 0);
+}
+
+TEST(Plans, RouterDropsItsBoundsChecksOnlyForFullAlignedRows) {
+  const auto full = [](int cols, int groups, int offset) {
+    const RouterGate gate{.rows = 16, .cols = cols, .k = 8, .x = memory + offset, .x_stride = cols};
+    return router::plan({.gate = gate, .groups = groups, .groups_kept = 1}, h100()).full;
+  };
+  for (const int cols : {128, 256, 1024}) EXPECT_TRUE(full(cols, 8, 0));
+  EXPECT_FALSE(full(256, 8, 2));
+  EXPECT_FALSE(full(160, 8, 0));
+  EXPECT_FALSE(full(192, 3, 0));
 }
 
 }  // namespace

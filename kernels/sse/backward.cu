@@ -30,8 +30,10 @@ __device__ float dot(const Chunk& one, const Chunk& other) {
   return sum;
 }
 
-// A block waits for DRAM once for its masks and once for each selected partition. Narrow rows have too few bytes in
-// flight to hide that, so one subwarp brings a later token's rows into L2, and the masks of a still later one.
+constexpr int kMostPrefetched = 3;  // Partitions of a token. More would push each other out of L2.
+
+// A block waits for DRAM once for its masks and once for each selected partition. Only very wide rows have enough bytes
+// in flight to hide that, so one subwarp brings a later token's rows into L2, and the masks of a still later one.
 template <class T, int kLanes>
 __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
   const int lane = Subwarp<kLanes>::lane();
@@ -43,25 +45,29 @@ __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
     prefetch(p.mask_r + at), prefetch(p.mask_w + at);
     prefetch(static_cast<const char*>(p.e_out) + at * router_bytes);
   }
-  if (later >= p.shape.tokens) return;
+  const bool exists = later < p.shape.tokens;
   const auto prefetch_row = [](const void* from, int64_t row, int64_t width) {
     if (width > 0) prefetch_bulk(static_cast<const T*>(from) + row * width, width * sizeof(T));
   };
-  if (lane < 2) prefetch_row(lane == 0 ? p.q : p.k, later, key_width(p.shape));
-  for (int n = lane; n < partitions; n += kLanes) {
-    const int64_t row = later * partitions + n;
-    const bool reads = p.mask_r[row] != 0, writes = p.mask_w[row] != 0;
-    if (reads) prefetch_row(p.dq_out, row, key_width(p.shape));
-    if (!writes) continue;
+  if (exists && lane < 2) prefetch_row(lane == 0 ? p.q : p.k, later, key_width(p.shape));
+  for (int first = 0, room = kMostPrefetched; first < partitions; first += kLanes) {
+    const int64_t row = later * partitions + first + lane;
+    const bool has_row = exists && first + lane < partitions;
+    const bool reads = has_row && p.mask_r[row] != 0, writes = has_row && p.mask_w[row] != 0;
+    const unsigned selected = Subwarp<kLanes>::own_votes(reads || writes);
+    const bool fits = __popc(selected & ((1U << lane) - 1)) < room;
+    room -= __popc(selected);
+    if (fits && reads) prefetch_row(p.dq_out, row, key_width(p.shape));
+    if (!fits || !writes) continue;
     prefetch_row(p.dk_out, row, key_width(p.shape));
     prefetch_row(p.dv_out, row, value_width(p.shape));
     prefetch_row(p.dg_out, row, gate_width(p.shape));
   }
 }
 
-// The bound leaves room in the registers for 24 warps on a multiprocessor.
+// The bound leaves room in the registers for 24 warps on a multiprocessor, or 32 with the smaller totals of fp32.
 template <class T, class Chunk, int kLanes>
-__global__ void __launch_bounds__(24 * kWarp) backward_kernel(const SseBackward p, int ahead) {
+__global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_kernel(const SseBackward p, int ahead) {
   using Lanes = Subwarp<kLanes>;
   constexpr bool kHalves = kLanes < kWarp;
   const int partitions = p.shape.partitions;

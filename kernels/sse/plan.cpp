@@ -14,6 +14,9 @@ constexpr int kMostBurstOutputKib = 32 * 1024;
 constexpr int kFewestStores = 4 * kWarp;
 
 constexpr int kMostRoundsOfAWarp = 4;  // Of the backward pass, if the block has room for more warps.
+// Up to here a backward block has a warp for each round, and prefetches. Two such blocks fit a multiprocessor. Blocks
+// that took several rounds would last so long that L2 lost what was fetched for them.
+constexpr int kMostPrefetchedRounds = 12;
 // Of q, prefetched ahead of the blocks. The gradients come with it, and a longer lead is evicted before it is read.
 constexpr int kLeadBytes = 256 << 10;
 
@@ -40,8 +43,6 @@ struct Row {
         chunk_size(vectors ? 16 / size_of(shape.dtype) : 1),
         chunks(ceil_div(std::max({key_width(shape), value_width(shape), int64_t{1}}), chunk_size)),
         rounds(ceil_div(chunks, kWarp)) {}
-
-  bool leaves_lanes_idle() const { return rounds <= 2 && chunks * 8 < rounds * kWarp * 7; }
 };
 
 // Pieces of four rounds, unless that leaves a short one over, whose warp would mostly route.
@@ -53,7 +54,8 @@ const Tuning& preferred_loads(const Row& row) {
 
 const Tuning& preferred_block(const Row& row, int64_t tokens, const Device& device) {
   if (tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
-  return kBackwardTunings[row.chunks <= kHalfWarp ? 2 : 0];
+  if (row.chunks <= kHalfWarp) return kBackwardTunings[2];
+  return kBackwardTunings[row.rounds <= kMostPrefetchedRounds ? 1 : 0];
 }
 
 int tokens_ahead(const SseShape& shape) {
@@ -99,8 +101,7 @@ Plan plan(const SseBackward& args, const Device& device) {
   if (tuning == nullptr) return {.status = unknown_variant()};
   int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
   // With many tokens small blocks are best, as long as no warp idles in the last round.
-  const bool lone = row.rounds % 2 != 0 && row.rounds < 8 && shape.tokens >= 32 * device.multiprocessors;
-  const int64_t fewest = lone ? 1 : std::max<int64_t>(2, row.rounds / kMostRoundsOfAWarp);
+  const int64_t fewest = std::max<int64_t>(2, row.rounds / kMostRoundsOfAWarp);
   for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= fewest; --fewer) {
     if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
   }
@@ -112,7 +113,7 @@ Plan plan(const SseBackward& args, const Device& device) {
                    .early_start = true},
           .vectors = row.vectors,
           .lanes = tuning->lanes,
-          .ahead = row.vectors && row.leaves_lanes_idle() ? tokens_ahead(shape) : 0};
+          .ahead = row.vectors && row.rounds <= std::min(warps, kMostPrefetchedRounds) ? tokens_ahead(shape) : 0};
 }
 
 }  // namespace sse

@@ -44,8 +44,12 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   const BitTile bits(args.cols, row_shift);
   if (p.plan.bits == Bits::in_shared_memory) bits.clear();
   const int first_col = lane * 128 / sizeof(T);
-  if (row < args.rows && first_col < args.cols)
+  if (blockIdx.x < p.plan.prefetching_blocks && row < args.rows && first_col < args.cols)
     prefetch(static_cast<const T*>(args.x) + row * args.x_stride + first_col);
+  const int warp_rows = kWarp >> p.plan.lane_shift;
+  const int64_t later = row + p.plan.rows_ahead;
+  if (!kRagged && p.plan.rows_ahead > 0 && lane_id() == 0 && later + warp_rows <= args.rows)
+    prefetch_bulk(static_cast<const T*>(args.x) + later * args.cols, warp_rows * args.cols * sizeof(T));
   await_previous_kernel();
   const bool valid = row < count_valid(args.n_rows, args.rows);
   // Padding rows and rows past the end take part in the shuffles, on whatever data.

@@ -32,6 +32,9 @@ constexpr int kWidestWarpRow = 1024;
 constexpr int kUsualRunThreads = 512;  // Leaves room for another block, whose loads hide this one's rounds.
 constexpr int kFewestSliceColumns = 4096;
 constexpr int kMostShortSegments = 512;  // Of a sort.
+constexpr int kShortRowBytes = 64;
+constexpr int kLongRowBytes = 1024;
+constexpr int kLeadBytes = 1 << 20;
 
 bool can_stage(const TopkForward& args) {
   return args.x_stride == args.cols && topk::can_stage(args.x, int64_t{args.cols} * size_of(args.dtype));
@@ -59,7 +62,7 @@ const Tuning& preferred_tuning(const TopkForward& args, const Device& device) {
   return kTunings[shift + (staged && shift <= 3 ? kFirstStaged : 0)];
 }
 
-void plan_network(const TopkForward& args, const Tuning& tuning, ForwardPlan& plan) {
+void plan_network(const TopkForward& args, const Tuning& tuning, const Device& device, ForwardPlan& plan) {
   if (tuning.staged && !can_stage(args)) {
     plan.status = unsupported("staging takes dense rows of at most 2 KB that are aligned to 4 bytes");
     return;
@@ -77,6 +80,13 @@ void plan_network(const TopkForward& args, const Tuning& tuning, ForwardPlan& pl
   plan.ragged = !tuning.staged && (args.cols % kGroup != 0 || !rows_are_aligned(args, 16));
   plan.grid.blocks = ceil_div(args.rows, rows_per_block);
   plan.grid.shared_bytes = plan.tile_bytes + plan.staging.pitch * rows_per_block;
+  // Long staged rows leave room for too few warps to hide DRAM's latency, so earlier blocks fetch them.
+  const int64_t row_bytes = int64_t{args.cols} * size_of(args.dtype);
+  if (device.hopper && tuning.staged && row_bytes >= kLongRowBytes && aligned_to(16, args.x))
+    plan.rows_ahead = static_cast<int>(round_up(kLeadBytes / row_bytes, rows_per_block));
+  // Those and the shortest gain from their own block's prefetch only while the previous kernel still runs.
+  const bool only_first = plan.rows_ahead > 0 || row_bytes <= kShortRowBytes;
+  plan.prefetching_blocks = only_first ? int64_t{8} * device.multiprocessors : plan.grid.blocks;
 }
 
 void plan_warp(const TopkForward& args, ForwardPlan& plan) {
@@ -134,7 +144,7 @@ ForwardPlan plan_variant(const TopkForward& args, const Tuning& tuning, const De
   else if (!fits_registers(args))
     chosen.status = unsupported("this variant takes k up to 32, at most 32767 columns, and no lengths");
   else if (tuning.kernel == Kernel::network)
-    plan_network(args, tuning, chosen);
+    plan_network(args, tuning, device, chosen);
   else
     plan_warp(args, chosen);
   return chosen;

@@ -46,8 +46,10 @@ struct ForwardPlan {
   // For the networks.
   int tile_bytes = 0;
   Staging staging;
-  int list_bytes = 0;  // Of a block's selected columns, in a bisection.
-  int stretch = 0;     // Groups that one warp owns in a radix selection.
+  int64_t prefetching_blocks = 0;  // So many ask L2 for their own rows before the previous kernel ends.
+  int rows_ahead = 0;              // If positive, a warp also asks for the rows that lie so far after its own.
+  int list_bytes = 0;              // Of a block's selected columns, in a bisection.
+  int stretch = 0;                 // Groups that one warp owns in a radix selection.
 };
 
 // What top-k's and the router's gradients have in common.
