@@ -37,12 +37,19 @@ __device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) 
     if (kComputes) {
       if (p.checkpoints.data != nullptr && step % kSegment == 0)
         save(static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
-      const int count = min(L::kTokens, head.length - step);
-#pragma unroll L::kUnroll
-      for (int token = 0; token < count; ++token) {
+      const auto take = [&](int token) {
         patch.advance(shared.tokens[side][token]);
         *reinterpret_cast<typename L::Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]) =
             patch.project(shared.tokens[side][token].r);
+      };
+      const int count = min(L::kTokens, head.length - step);
+      // A lone block has no other warps to run while a token's operands load, so a whole tile is unrolled.
+      if (L::kHasHelpers && count == L::kTokens) {
+#pragma unroll
+        for (int token = 0; token < L::kTokens; ++token) take(token);
+      } else {
+#pragma unroll(L::kHasHelpers ? 1 : L::kUnroll)
+        for (int token = 0; token < count; ++token) take(token);
       }
     }
     sync_block();
