@@ -110,6 +110,19 @@ TEST(Rwkv7Plan, RunsSegmentsInSeriesWhereTheLastWaveWouldBeNearlyEmpty) {
   }
 }
 
+TEST(Rwkv7Plan, LeavesTheRebuildUncutWhereTheCarryFitsBesideIt) {
+  const auto is_cut = [](int heads, const char* name) {
+    const Device& device = find_variant(kKnownDevices, name)->device;
+    Rwkv7Forward args = forward(1, 16384, heads, 64);
+    args.checkpoints = {memory, 1};
+    return plan_rebuild(args, backward_split(args.in, device), device).split.tokens > 0;
+  };
+  EXPECT_FALSE(is_cut(32, "sm_90"));
+  EXPECT_FALSE(is_cut(64, "sm_90"));
+  EXPECT_TRUE(is_cut(8, "sm_90"));
+  EXPECT_TRUE(is_cut(32, "sm_80"));
+}
+
 TEST(Rwkv7Plan, RelaysUnlessSequencesAreManyAndBriefOrRoomIsShort) {
   const auto relays = [](const Rwkv7Forward& args, const char* name) {
     return plan(Rwkv7Backward{args.in}, find_variant(kKnownDevices, name)->device).crew.relay;

@@ -25,6 +25,7 @@ constexpr double kChunksToStartABlock = 6;
 constexpr double kSplitBelow = 0.97;   // Of the cost without a split.
 constexpr double kSeriesBelow = 0.93;  // Less, as a wave that leaves multiprocessors idle has more bandwidth for each.
 constexpr double kPairedSeriesBelow = 0.8;  // Forward blocks that share a multiprocessor also fill each other's gaps.
+constexpr double kBesideBelow = 0.9;        // Writing checkpoints slows each chunk, and uncut heads have more in a row.
 constexpr int kMostInSeries = 8;
 constexpr double kLaunchCost = 5;
 constexpr double kScanStepCost = 1.2;
@@ -103,15 +104,27 @@ int64_t cheapest(int64_t most, double limit, CostOf cost_of) {
   return best;
 }
 
+// Packed lengths are on the device. They are planned as one sequence, and only those longer than a segment are cut.
+struct Work {
+  bool packed;
+  int64_t heads, length, chunks;
+
+  explicit Work(const Rwkv7Inputs& in)
+      : packed(in.cu_seqlens != nullptr),
+        heads(packed ? in.heads : in.sequences * in.heads),
+        length(packed ? in.tokens : in.tokens / in.sequences),
+        chunks(ceil_div(length, kChunk)) {}
+
+  int64_t segments(const TimeSplit& split) const { return split.tokens == 0 ? 1 : ceil_div(length, split.tokens); }
+};
+
 TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, double series_below, const Device& device) {
   const CostModel model{main, summary, config_for(in).size == 64, device.multiprocessors};
   const TimeSplit whole{0, in.sequences};
   if (in.sequences == 0 || in.heads == 0 || config_for(in).size == 0) return whole;
-  // Packed lengths are on the device. They are planned as one sequence, and only those longer than a segment are cut.
-  const bool packed = in.cu_seqlens != nullptr;
-  const int64_t heads = packed ? in.heads : in.sequences * in.heads;
-  const int64_t length = packed ? in.tokens : in.tokens / in.sequences;
-  const int64_t chunks = ceil_div(length, kChunk);
+  const Work work(in);
+  const bool packed = work.packed;
+  const int64_t heads = work.heads, length = work.length, chunks = work.chunks;
   const bool few = heads <= device.multiprocessors;
   if (!few && (packed || heads > kMostInSeries * device.multiprocessors)) return whole;
   const int64_t most =
@@ -131,12 +144,12 @@ TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, double serie
 
 Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summary, const Device& device) {
   const Config config = config_for(in);
-  const int64_t sequences = in.cu_seqlens == nullptr ? in.sequences : 1;
-  const int64_t segments = split.tokens == 0 ? 1 : ceil_div(in.tokens / sequences, split.tokens);
+  const Work work(in);
+  const int64_t segments = work.segments(split);
   const int64_t blocks =
-      split.in_series() ? split.launch_blocks : std::max(sequences * segments, in.sequences) * in.heads;
+      split.in_series() ? split.launch_blocks : std::max(work.heads * segments, in.sequences * in.heads);
   return {Kernel::chunked, config, split, crew_for(config, main, blocks, device),
-          crew_for(config, summary, summary_blocks(sequences * in.heads, segments), device)};
+          crew_for(config, summary, summary_blocks(work.heads, segments), device)};
 }
 
 bool has_room(const Rwkv7Inputs& in, Room room, const Device& device) {
@@ -155,6 +168,23 @@ Plan recurrent_plan(const Rwkv7Inputs& in, int directions, const Device& device)
   if (in.key_dim <= 64) return {.layout = in.value_dim <= 32 ? k64_v32 : k64_v64};
   if (in.key_dim <= 128) return {.layout = few ? k128_v16 : k128_v64};
   return {.layout = k256_v32};
+}
+
+// Uncut heads take longer over their checkpoints, but leave multiprocessors on which the carry runs at the same time.
+bool rebuilds_beside_carry(const Rwkv7Inputs& in, const TimeSplit& backward, const Device& device) {
+  const int64_t spare = device.multiprocessors - in.sequences * in.heads;
+  if (!device.hopper || !backward.side_by_side() || spare <= 0) return false;
+  const Work work(in);
+  const int64_t segments = work.segments(backward);
+  const CostModel all{kForwardCost, kSummaryCost, config_for(in).size == 64, device.multiprocessors};
+  const auto carry = [&](int64_t multiprocessors) {
+    CostModel model = all;
+    model.multiprocessors = static_cast<int>(multiprocessors);
+    return model.pass(kCarryCost, summary_blocks(work.heads, segments), ceil_div(work.chunks, segments));
+  };
+  const auto rebuild = [&](int64_t parts) { return all.of(work.heads, work.chunks, parts); };
+  return std::max(rebuild(1), carry(spare)) <
+         kBesideBelow * (rebuild(work.segments(forward_split(in, device))) + carry(device.multiprocessors));
 }
 
 bool is_short(const Rwkv7Inputs& in) { return in.tokens <= kMostFewTokens * in.sequences; }
@@ -210,6 +240,11 @@ Plan plan(const Rwkv7Forward& args, const Device& device) {
     return recurrent_plan(in, 1, device);
   return chunked_plan(in, args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : forward_split(in, device), room,
                       room, device);
+}
+
+Plan plan_rebuild(Rwkv7Forward args, const TimeSplit& backward, const Device& device) {
+  if (rebuilds_beside_carry(args.in, backward, device)) args.workspace = {};
+  return plan(args, device);
 }
 
 Plan plan(const Rwkv7Backward& args, const Device& device) {

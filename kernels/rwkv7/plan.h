@@ -57,5 +57,7 @@ int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device);
 
 Plan plan(const Rwkv7Forward& args, const Device& device);
 Plan plan(const Rwkv7Backward& args, const Device& device);
+// For the forward pass with which a chunked backward call makes its own checkpoints.
+Plan plan_rebuild(Rwkv7Forward args, const TimeSplit& backward, const Device& device);
 
 }  // namespace warpgauge::rwkv7

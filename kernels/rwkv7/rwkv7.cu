@@ -171,7 +171,7 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
     const Rwkv7Forward rebuild{.in = in,
                                .checkpoints = p.checkpoints,
                                .workspace = {static_cast<char*>(scratch.data) + taken, scratch.bytes - taken}};
-    status = launch_planned(rebuild, plan(rebuild, device), stream);
+    status = launch_planned(rebuild, plan_rebuild(rebuild, chosen.split, device), stream);
   }
   return status.ok() ? chunked::launch_backward(p, saved, chosen, scratch.data, stream) : status;
 }

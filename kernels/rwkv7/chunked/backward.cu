@@ -129,6 +129,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
     return StateMemory::at(states, DType::fp32, segment.head.index, in.key_dim * in.value_dim);
   };
   const bool is_given = split.in_series() ? segment.is_last() : segment.siblings == 1;
+  await_series(split);
   State<S> gradient;
   gradient.load(
       is_given ? own(p.dfinal_state) : boundaries.state(in, split.in_series() ? segment.head.index : segment.index),
@@ -155,8 +156,11 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
     constexpr bool kCanRelay = Config{S::kSize, S::kParts} == kRelayConfig;
     const auto kernel = crew.relay ? backward_kernel<S, kCanRelay> : backward_kernel<S, false>;
     return for_each_launch(plan.split, plan.split.items * args.in.heads, [&](unsigned first, int64_t count) {
-      const Grid grid{count, (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
-                      plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes()};
+      const Grid grid{
+          .blocks = count,
+          .threads = (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
+          .shared_bytes = plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes(),
+          .early_start = first > 0};
       return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args.in, args.d_o),
                     plan.split, boundaries, crew.slots, first);
     });

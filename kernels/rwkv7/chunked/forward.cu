@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   if (!segment.exists() || (summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
   if (task == Task::outputs && segment.is_first())
     zero_unserved_outputs<typename S::T>(p, segment.head, states.skipped);
-  if (states.skipped) return;
+  if (states.skipped) return await_series(split);
 
   const int width = task == Task::map ? in.key_dim : in.value_dim;
   const int consumers = (width + kChunk - 1) / kChunk;
@@ -170,6 +170,7 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   if (warp >= S::kBlocks)
     return produce<S>(in, sources, segment, 1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
   if (warp >= consumers) return;
+  await_series(split);
 
   // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
   const bool is_split = segment.siblings > 1;
@@ -203,7 +204,10 @@ Status launch_forward(const Rwkv7Forward& args, const Plan& plan, Stream stream)
       if (summarises || p.o == nullptr) p.in.r = p.in.k, p.in.scale = 1;
       const int64_t blocks = plan.split.items * args.in.heads * (summarises ? 2 : 1);
       return for_each_launch(plan.split, blocks, [&](unsigned first, int64_t count) {
-        const Grid grid{count, (S::kBlocks + crew.producers) * kWarp, crew.slots * plan.config.slot_bytes()};
+        const Grid grid{.blocks = count,
+                        .threads = (S::kBlocks + crew.producers) * kWarp,
+                        .shared_bytes = crew.slots * plan.config.slot_bytes(),
+                        .early_start = first > 0};
         return launch(kernel_name(plan.split, false), forward_kernel<S>, grid, stream, p, Sources(args.in), plan.split,
                       boundaries, crew.slots, summarises, first);
       });

@@ -97,6 +97,12 @@ __device__ inline unsigned segment_at(const Rwkv7Inputs& in, const TimeSplit& sp
   return (head / in.heads * each + number) * in.heads + head % in.heads;
 }
 
+// In series, each launch but the first starts early, so that its producers fill their rings while the one before ends.
+// Only the state has to wait. So must a block without work, or its launch could end before that one.
+__device__ inline void await_series(const TimeSplit& split) {
+  if (split.in_series()) await_previous_kernel();
+}
+
 // A segment maps its first state to its last as S -> M S + N. Two blocks find N and M before the outputs are made.
 enum class Task { outputs, offset, map };
 
