@@ -44,12 +44,15 @@ def standard_cases(path: Path, patterns: list[str]) -> list[tuple[str, str, str]
     return list(dict.fromkeys(case for pattern in patterns for case in plain if re.search(pattern, " ".join(case))))
 
 
-def peers_of(program: str, op: str, pattern: str) -> list[str]:
-    listing = subprocess.run([program, "list", op, *PLUGIN], stdout=subprocess.PIPE, text=True, check=False)
+def peers_by_op(program: str, pattern: str) -> dict[str, list[str]]:
+    listing = subprocess.run([program, "list", *PLUGIN], stdout=subprocess.PIPE, text=True, check=False)
     if listing.returncode != 0:
         sys.exit(listing.returncode)
-    names = listing.stdout.partition("implementations: ")[2].splitlines()[0].split(", ")
-    return [name for name in names if name not in NOT_PEERS and re.search(pattern, SPELLINGS.get(name, name))]
+    table = (re.split(" {2,}", line) for line in listing.stdout.splitlines()[1:])
+    return {
+        op: [one for one in names.split(", ") if one not in NOT_PEERS and re.search(pattern, SPELLINGS.get(one, one))]
+        for op, names, *_ in table
+    }
 
 
 def bench(program: str, cases: list[Row], names: list[str], *flags: str) -> list[Row]:
@@ -116,16 +119,20 @@ def main() -> int:
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if arguments.sse_module:
         os.environ["WARPGAUGE_SSE_MODULE"] = str(arguments.sse_module)
-    cases: dict[str, list[Row]] = {}
+    peers = peers_by_op(arguments.program, arguments.impl)
+    families: dict[str, list[Row]] = {}  # Each is one process, as starting PyTorch takes longer than most cases.
     for op, case, dtype in arguments.selected:
         if op.startswith("rwkv7") and (op, "tokens=1" in case.split()) != ("rwkv7_fwd", True):
             op = op.replace("_", "_dplr_")  # The form that the peers' chunked kernels take.
-        cases.setdefault(op, []).append({"op": op, "case": case, "dtype": dtype, "impl": "tuned", "status": "pass"})
+        if peers.get(op):
+            row = {"op": op, "case": case, "dtype": dtype, "impl": "tuned", "status": "pass"}
+            families.setdefault(op.partition("_")[0], []).append(row)
     rows: list[Row] = []
     unfinished = arguments.csv.with_name(arguments.csv.name + ".partial")  # Keeps the rows of an interrupted run.
-    for op, own in cases.items():
-        peers = peers_of(arguments.program, op, arguments.impl)
-        rows += run_cases(arguments.program, own, peers) if peers else []
+    write_report(unfinished, rows)
+    for cases in families.values():
+        names = dict.fromkeys(name for case in cases for name in peers[case["op"]])
+        rows += run_cases(arguments.program, cases, list(names))
         write_report(unfinished, rows)
     unfinished.replace(arguments.csv)
     return int(any(row["impl"] == "tuned" and row["status"] != "pass" for row in rows))

@@ -74,14 +74,20 @@ def liger_softmax_backward(y: Tensor, dy: Tensor) -> Function:
     return partial(liger._softmax_backward, dy, y, *liger._softmax_forward(y)[1:])
 
 
+def quack_for(rows: Tensor) -> ModuleType:
+    if rows.shape[1] * rows.element_size() % 16:
+        raise Skip("it takes only rows of whole 16-byte vectors")
+    return imported("quack.softmax")
+
+
 @kernel("softmax_fwd", name="quack")
 def quack_softmax(x: Tensor) -> Tensor:
-    return imported("quack.softmax").softmax_fwd(x)
+    return quack_for(x).softmax_fwd(x)
 
 
 @kernel("softmax_bwd", name="quack")
 def quack_softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
-    return imported("quack.softmax").softmax_bwd(dy, y)
+    return quack_for(y).softmax_bwd(dy, y)
 
 
 @in_pytorch("topk_fwd", omits=["bitmatrix"])
