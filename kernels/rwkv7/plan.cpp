@@ -177,14 +177,12 @@ bool rebuilds_beside_carry(const Rwkv7Inputs& in, const TimeSplit& backward, con
   const Work work(in);
   const int64_t segments = work.segments(backward);
   const CostModel all{kForwardCost, kSummaryCost, config_for(in).size == 64, device.multiprocessors};
-  const auto carry = [&](int64_t multiprocessors) {
-    CostModel model = all;
-    model.multiprocessors = static_cast<int>(multiprocessors);
-    return model.pass(kCarryCost, summary_blocks(work.heads, segments), ceil_div(work.chunks, segments));
-  };
-  const auto rebuild = [&](int64_t parts) { return all.of(work.heads, work.chunks, parts); };
-  return std::max(rebuild(1), carry(spare)) <
-         kBesideBelow * (rebuild(work.segments(forward_split(in, device))) + carry(device.multiprocessors));
+  const CostModel rest{all.main, all.summary, all.pairs, static_cast<int>(spare)};
+  const int64_t blocks = summary_blocks(work.heads, segments), chunks = ceil_div(work.chunks, segments);
+  const double beside = std::max(all.of(work.heads, work.chunks, 1), rest.pass(kCarryCost, blocks, chunks));
+  const double in_turn =
+      all.of(work.heads, work.chunks, work.segments(forward_split(in, device))) + all.pass(kCarryCost, blocks, chunks);
+  return beside < kBesideBelow * in_turn;
 }
 
 bool is_short(const Rwkv7Inputs& in) { return in.tokens <= kMostFewTokens * in.sequences; }
