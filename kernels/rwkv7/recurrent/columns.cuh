@@ -39,14 +39,6 @@ struct Layout {
   };
 };
 
-// Four elements as they were loaded. They are converted only when needed, so that the load does not stall.
-template <class T>
-__device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool aligned) {
-  const T* from = static_cast<const T*>(tensor) + at;
-  if (count <= 0) return {};
-  return aligned ? Vector<T>::load_quad(from) : Vector<T>::gather(from, 0, min(count, 4), 0);
-}
-
 template <class T, class L>
 struct Prefetch {
   Vector<T> r[L::kFetches], k[L::kFetches], first[L::kFetches], second[L::kFetches], v[L::kFetches];
@@ -121,6 +113,22 @@ struct Patch {
         const int col = first_col + column() + j;
         if (channel < in.key_dim && col < in.value_dim) visit(state[i / 4][i % 4][j], channel * in.value_dim + col);
       }
+    }
+  }
+
+  // To a (K, V) matrix whose start is aligned to 16 bytes.
+  __device__ void checkpoint(const Rwkv7Inputs& in, int first_col, float* to) {
+    if (in.value_dim % L::kColumnsEach != 0)
+      return for_each(in, first_col, [&](float element, int at) { to[at] = element; });
+    const int col = first_col + column();
+#pragma unroll
+    for (int i = 0; i < 4 * L::kQuadsEach; ++i) {
+      const int channel = 4 * quad(i / 4) + i % 4;
+      Columns columns;
+#pragma unroll
+      for (int j = 0; j < L::kColumnsEach; ++j) columns.of[j] = state[i / 4][i % 4][j];
+      if (channel < in.key_dim && col < in.value_dim)
+        *reinterpret_cast<Columns*>(to + channel * in.value_dim + col) = columns;
     }
   }
 
