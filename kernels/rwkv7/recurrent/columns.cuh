@@ -116,10 +116,14 @@ struct Patch {
     }
   }
 
-  // To a (K, V) matrix whose start is aligned to 16 bytes.
+  template <class Element>
+  __device__ void store(const Rwkv7Inputs& in, int first_col, Element* to) {
+    for_each(in, first_col, [&](float element, int at) { to[at] = element; });
+  }
+
+  // Among matrices whose first is aligned to 16 bytes.
   __device__ void checkpoint(const Rwkv7Inputs& in, int first_col, float* to) {
-    if (in.value_dim % L::kColumnsEach != 0)
-      return for_each(in, first_col, [&](float element, int at) { to[at] = element; });
+    if (in.value_dim % L::kColumnsEach != 0) return store(in, first_col, to);
     const int col = first_col + column();
 #pragma unroll
     for (int i = 0; i < 4 * L::kQuadsEach; ++i) {
@@ -199,6 +203,18 @@ struct Patch {
     update(weights, [&](float& element, float weight, int j) { element = fmaf(weight, columns.of[j], element); });
   }
 };
+
+// A lone block has no other warps to run while a token's operands load, so there a whole tile is unrolled.
+template <class L, class Take>
+__device__ void for_each_token(int count, bool backwards, Take take) {
+  if (L::kHasHelpers && count == L::kTokens) {
+#pragma unroll
+    for (int turn = 0; turn < L::kTokens; ++turn) take(backwards ? L::kTokens - 1 - turn : turn);
+  } else {
+#pragma unroll(L::kHasHelpers ? 1 : L::kUnroll)
+    for (int turn = 0; turn < count; ++turn) take(backwards ? count - 1 - turn : turn);
+  }
+}
 
 template <class T, class L, class Partials>
 __device__ void write_outputs(const Rwkv7Forward& p, const Head& head, int first_step, int first_col,

@@ -58,22 +58,18 @@ __device__ void sweep(const Sweeps& sweeps) {
       const int count = min(L::kTokens, head.length - step), col = first_col + patch.column();
       float* const lines = (kBack ? traces.dsa : traces.sa) + traces.line(head, step) + col;
       const bool traces_columns = patch.key_lane() == 0 && col < in.value_dim;
-#pragma unroll L::kUnroll
-      for (int turn = 0; turn < count; ++turn) {
-        const int token = kBack ? count - 1 - turn : turn;
+      for_each_token<L>(count, kBack, [&](int token) {
         auto& dv = *reinterpret_cast<Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]);
         const Columns traced = kBack ? patch.retreat(shared.tokens[side][token], sweeps.scale, dv)
                                      : patch.advance(shared.tokens[side][token]);
         if (traces_columns) *reinterpret_cast<Columns*>(lines + int64_t{token} * traces.heads * traces.width) = traced;
-      }
+      });
     }
     barrier_wait<L::kBlock>(1);
     if (kMoves && kBack) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], sweeps.aligned);
   }
-  if (kComputes && p.final_state != nullptr) {
-    float* to = p.final_state + head.index * state_size;
-    patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; });
-  }
+  if (kComputes && kBack && p.final_state != nullptr)
+    patch.store(in, first_col, p.final_state + head.index * state_size);
 }
 
 template <class T, class L, bool kBack>
