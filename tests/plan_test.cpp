@@ -169,7 +169,7 @@ TEST(Plans, SseFitsAndCoversItsRows) {
   check_plans(sse_backward_variant, [](Random& random, DType dtype, const Device& device) {
     const SseShape shape = sse_shape(random, dtype);
     const sse::Plan plan = sse::plan(SseBackward{.shape = shape, .q = pointer(random)}, device);
-    EXPECT_GE(plan.grid.blocks * (plan.lanes < kWarp ? plan.grid.threads / plan.lanes : 1), shape.tokens);
+    EXPECT_GE(plan.grid.blocks * kWarp / plan.lanes, shape.tokens);
     return Choice{plan.status, plan.grid};
   });
 }

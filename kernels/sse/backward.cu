@@ -2,7 +2,7 @@
 //
 // A block owns a token and walks only the set bits of its masks, so unselected gradients are never read. Each warp
 // keeps its own share of the router's gradient in shared memory, which needs no atomics. For the narrowest
-// rows, each half or quarter of a warp owns a token.
+// rows a block is one warp, whose halves own a token each.
 #include "sse/shared.cuh"
 
 namespace warpgauge {
@@ -69,13 +69,12 @@ __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
 template <class T, class Chunk, int kLanes>
 __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_kernel(const SseBackward p, int ahead) {
   using Lanes = Subwarp<kLanes>;
-  constexpr bool kNarrow = kLanes < kWarp;
+  constexpr bool kHalves = kLanes < kWarp;
   const int partitions = p.shape.partitions;
-  // A subwarp that is left over repeats the last token.
-  const int64_t token =
-      kNarrow ? min(int64_t{blockIdx.x} * (blockDim.x / kLanes) + Lanes::in_block(), p.shape.tokens - 1) : blockIdx.x;
-  const unsigned thread = kNarrow ? Lanes::lane() : threadIdx.x;
-  const unsigned threads = kNarrow ? kLanes : blockDim.x;
+  // A half that is left over repeats the last token.
+  const int64_t token = kHalves ? min(int64_t{blockIdx.x} * 2 + Lanes::in_warp(), p.shape.tokens - 1) : blockIdx.x;
+  const unsigned thread = kHalves ? Lanes::lane() : threadIdx.x;
+  const unsigned threads = kHalves ? kLanes : blockDim.x;
   const int64_t keys = key_width(p.shape);
   const int64_t values = value_width(p.shape);
   const int64_t gates = gate_width(p.shape);
@@ -85,7 +84,7 @@ __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_k
   // Or the block would wait for it at its very end.
   if (thread == 0)
     prefetch(static_cast<const char*>(p.de_out) + token * partitions * (p.shape.fp32_router ? 4 : sizeof(T)));
-  if (ahead > 0 && (kNarrow || warp_id() == 0)) prefetch_ahead<T, kLanes>(p, token, ahead);
+  if (ahead > 0 && warp_id() == 0) prefetch_ahead<T, kLanes>(p, token, ahead);
 
   for (int64_t first_col = 0; first_col < max(keys, values); first_col += threads * Chunk::kSize) {
     const int64_t col = first_col + thread * Chunk::kSize;
@@ -103,8 +102,8 @@ __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_k
       const unsigned readers = Lanes::own_votes(my_reader != 0);
       const unsigned writers = Lanes::own_votes(my_writer != 0);
       for (unsigned left = readers | writers; Lanes::any_in_warp(left != 0); left &= left - 1) {
-        // A subwarp that has finished idles on a partition past its own.
-        const int n = kNarrow && left == 0 ? kLanes : __ffs(left) - 1;
+        // A half that has finished idles on a partition past its own.
+        const int n = kHalves && left == 0 ? kLanes : __ffs(left) - 1;
         const bool reads = (readers >> n & 1) != 0;
         const bool writes = (writers >> n & 1) != 0;
         const Chunk dq_out = load(p.dq_out, first_row + n, keys, reads),
@@ -129,10 +128,10 @@ __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_k
     store(p.dg, gates, dg);
   }
 
-  kNarrow ? __syncwarp() : __syncthreads();
-  if (!kNarrow && warp_id() != 0) return;
+  __syncthreads();
+  if (warp_id() != 0) return;
   write_router_gradient<T, kLanes>(p, token, [&](int n) {
-    if (kNarrow) return shares[Lanes::in_block() * partitions + n];
+    if (kHalves) return shares[Lanes::in_block() * partitions + n];
     float sum = 0;
     for (int warp = 0; warp < blockDim.x / kWarp; ++warp) sum += shares[warp * partitions + n];
     return sum;
@@ -152,9 +151,8 @@ Status sse_backward(const SseBackward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
-    auto kernel = sse::backward_kernel<T, Chunk, kWarp>;
-    if (plan.lanes == sse::kHalfWarp) kernel = sse::backward_kernel<T, Chunk, sse::kHalfWarp>;
-    if (plan.lanes == sse::kQuarterWarp) kernel = sse::backward_kernel<T, Chunk, sse::kQuarterWarp>;
+    const auto kernel =
+        plan.lanes == kWarp ? sse::backward_kernel<T, Chunk, kWarp> : sse::backward_kernel<T, Chunk, sse::kHalfWarp>;
     return launch(plan.status.detail, kernel, plan.grid, stream, p, plan.ahead);
   });
 }

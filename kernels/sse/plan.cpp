@@ -19,7 +19,6 @@ constexpr int kMostRoundsOfAWarp = 4;  // Of the backward pass, if the block has
 constexpr int kMostPrefetchedRounds = 12;
 // Of q, prefetched ahead of the blocks. The gradients come with it, and a longer lead is evicted before it is read.
 constexpr int kLeadBytes = 256 << 10;
-constexpr int kNarrowThreads = 128;  // Of a backward block whose warps have several tokens each.
 
 struct Tuning {
   const char* name;
@@ -30,10 +29,7 @@ struct Tuning {
 // Chunks that a lane loads.
 constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}, {"halves", 1, kHalfWarp}};
 // Threads of a block.
-constexpr Tuning kBackwardTunings[] = {{"threads256", 256},
-                                       {"threads512", kMostThreads},
-                                       {"halves", kNarrowThreads, kHalfWarp},
-                                       {"quarters", kNarrowThreads, kQuarterWarp}};
+constexpr Tuning kBackwardTunings[] = {{"threads256", 256}, {"threads512", kMostThreads}, {"halves", kWarp, kHalfWarp}};
 
 // The wider of a token's rows.
 struct Row {
@@ -58,19 +54,8 @@ const Tuning& preferred_loads(const Row& row) {
 
 const Tuning& preferred_block(const Row& row, int64_t tokens, const Device& device) {
   if (tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
-  if (row.chunks <= kQuarterWarp) return kBackwardTunings[3];
   if (row.chunks <= kHalfWarp) return kBackwardTunings[2];
   return kBackwardTunings[row.rounds <= kMostPrefetchedRounds ? 1 : 0];
-}
-
-// With many tokens small blocks are best, as long as no warp idles in the last round.
-int warps_for_token(const Row& row, const Tuning& tuning) {
-  int warps = static_cast<int>(std::min<int64_t>(tuning.most / kWarp, row.rounds));
-  const int64_t fewest = std::max<int64_t>(2, row.rounds / kMostRoundsOfAWarp);
-  for (int fewer = warps - 1; tuning.most < kMostThreads && fewer >= fewest; --fewer) {
-    if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
-  }
-  return warps;
 }
 
 int tokens_ahead(const SseShape& shape) {
@@ -114,13 +99,17 @@ Plan plan(const SseBackward& args, const Device& device) {
   const Tuning* tuning = args.variant == nullptr ? &preferred_block(row, shape.tokens, device)
                                                  : find_variant(kBackwardTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
-  const bool narrow = tuning->lanes < kWarp;
-  const int warps = narrow ? tuning->most / kWarp : warps_for_token(row, *tuning);
-  const int subwarps = warps * kWarp / tuning->lanes;
+  int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
+  // With many tokens small blocks are best, as long as no warp idles in the last round.
+  const int64_t fewest = std::max<int64_t>(2, row.rounds / kMostRoundsOfAWarp);
+  for (int fewer = warps - 1; tuning->most < kMostThreads && fewer >= fewest; --fewer) {
+    if (round_up(row.rounds, fewer) <= round_up(row.rounds, warps)) warps = fewer;
+  }
+  const int block_tokens = kWarp / tuning->lanes;
   return {.status = launched(tuning->name),
-          .grid = {.blocks = ceil_div(shape.tokens, narrow ? subwarps : 1),
+          .grid = {.blocks = ceil_div(shape.tokens, block_tokens),
                    .threads = warps * kWarp,
-                   .shared_bytes = int64_t{4} * subwarps * shape.partitions,
+                   .shared_bytes = int64_t{4} * warps * block_tokens * shape.partitions,
                    .early_start = true},
           .vectors = row.vectors,
           .lanes = tuning->lanes,

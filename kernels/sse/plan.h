@@ -8,7 +8,7 @@ namespace warpgauge::sse {
 
 inline constexpr int kForwardWarps = 4;
 inline constexpr int kMostThreads = 512;
-inline constexpr int kHalfWarp = kWarp / 2, kQuarterWarp = kWarp / 4;
+inline constexpr int kHalfWarp = kWarp / 2;
 
 // Heads are contiguous in every partition, so a token is flat rows of these widths.
 WARPGAUGE_HOST_DEVICE inline int64_t key_width(const SseShape& shape) { return shape.heads * shape.key_dim; }
@@ -29,7 +29,7 @@ struct Plan {
   Status status;  // Its detail names the variant.
   Grid grid;
   bool vectors = false;  // A chunk is 16 bytes, and not one element.
-  int lanes = kWarp;     // That share a row. Parts of a warp take a tensor each forwards, and a token backwards.
+  int lanes = kWarp;     // That share a row. Halves of a warp take two tensors forwards, and two tokens backwards.
   // For the forward pass.
   int most_loads = 0;  // Chunks in a lane's registers.
   Split split;

@@ -11,7 +11,6 @@ namespace warpgauge::topk {
 namespace {
 
 constexpr int kMostWindows = 32;
-constexpr int kSparseWindows = 4;
 
 // Divides numbers below 2^31 by a multiplication.
 class Divisor {
@@ -70,13 +69,7 @@ struct Part {
   }
 
   // For each of a lane's entries, the lanes whose entry has the same column.
-  // The instruction for it takes a turn for each distinct value, so it pays only if few entries are in the window.
-  __device__ void match_columns(unsigned (&same)[kPerThread], bool sparse) const {
-    if (sparse) {
-#pragma unroll
-      for (int i = 0; i < kPerThread; ++i) same[i] = __match_any_sync(kAllLanes, cols[i]);
-      return;
-    }
+  __device__ void match_columns(unsigned (&same)[kPerThread]) const {
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) same[i] = __ballot_sync(kAllLanes, cols[i] >= 0);
 #pragma unroll 1
@@ -190,7 +183,7 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
   }
   part.count_into(next[warp_id()]);
   unsigned matches[kPerThread];
-  part.match_columns(matches, !kSingle && args.cols >= kSparseWindows * kSortWindow);
+  part.match_columns(matches);
 
   int before = 0;
   int end = 0;

@@ -2,7 +2,6 @@
 #include "topk/given_kernel.cuh"
 #include "topk/network_kernel.cuh"
 #include "topk/radix_kernel.cuh"
-#include "topk/sieve_kernel.cuh"
 #include "topk/warp_kernel.cuh"
 
 namespace warpgauge {
@@ -15,7 +14,6 @@ auto kernel_for(const ForwardPlan& plan) {
   if (plan.kernel == Kernel::network) return network_kernel_for<T>(plan);
   if (plan.kernel == Kernel::warp) return with_slots(plan.slots, [&]<int kSlots>() { return warp_kernel<T, kSlots>; });
   if (plan.kernel == Kernel::given) return given_kernel<T>;
-  if (plan.kernel == Kernel::sieve) return sieve_kernel<T>;
   if (plan.kernel == Kernel::radix) return radix_kernel<T>;
   return plan.kernel == Kernel::wide_bisection ? bisection_kernel<T, true> : bisection_kernel<T, false>;
 }
