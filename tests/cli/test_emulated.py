@@ -37,6 +37,12 @@ def test_the_recurrent_kernels_pass_at_each_size():
     )
 
 
+def test_the_recurrent_backward_pass_is_exact_under_any_decay():
+    values = "slow_decay,strong_decay,mixed_decay,minus_inf_decay,repeated_keys,huge_v,tiny_r"
+    case = ["--tokens", 75, "--heads", 1, "--head-dim", 20, "--dtype", "fp32", "--values", values]
+    assert counts(emulated("validate", "--op", "rwkv7_bwd", *case, "--impl", "tuned", "--once")) == (7, 0, 0)
+
+
 def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
     case = ["--tokens", 90, "--heads", 17, "--head-dim", 8, "--sequences", 5, "--tail", 3, "--reverse", "0,1"]
     assert counts(emulated("validate", "--op", "rwkv7_bwd", *case, "--impl", "tuned", "--once")) == (2, 0, 0)
