@@ -64,6 +64,14 @@ __device__ float load_as(const void* tensor, int64_t at) {
   return static_cast<const T*>(tensor)[at];
 }
 
+// Four elements as they were loaded. They are converted only when needed, so that the load does not stall.
+template <class T>
+__device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool aligned) {
+  const T* from = static_cast<const T*>(tensor) + at;
+  if (count <= 0) return {};
+  return aligned ? Vector<T>::load_quad(from) : Vector<T>::gather(from, 0, min(count, 4), 0);
+}
+
 // Half the cost of expm1f. It keeps full relative precision near 0, where errors would compound.
 __device__ inline float exp_less_one(float w) {
   const float series = w + w * w * (1 / 2.0F + w * (1 / 6.0F + w * (1 / 24.0F + w * (1 / 120.0F + w * (1 / 720.0F)))));

@@ -1,34 +1,30 @@
 // The gradients in fp32, for any K, V and type. With S and S' the states around a token, and G the gradient of S':
 //   dr = S' do;  dk = G v;  db = G sa;  da = S dsa;  dw = exp(w) rowsum(G * S)
 //
-// Once the sweeps have left sa, dsa and checkpoints of S and G, rows do not mix, and nor do segments. A thread takes
-// eight tokens of one row through every column, so all five sums stay in its registers. Four lanes make a segment, and
-// hand each other the state and its gradient by a scan. Loads past an edge are clamped to it, since without branches
-// they are all in flight at once.
-#include <cuda_pipeline.h>
-
+// Once the sweeps have left sa, dsa and checkpoints of S and G, rows do not mix, and nor do segments. No state inside a
+// segment is formed: a row's products with the tokens' vectors follow the same recurrence as the row itself. A thread
+// takes one part of a segment, of one row. Nothing is divided by a decay, so any decay is as exact as a weak one.
 #include <algorithm>
 
-#include "rwkv7/recurrent/traces.cuh"
+#include "rwkv7/recurrent/products.cuh"
 #include "rwkv7/states.cuh"
 
 namespace warpgauge::rwkv7::recurrent {
 namespace {
 
-constexpr int kSteps = 8;  // Of one thread.
-constexpr int kParts = kSegment / kSteps;
-constexpr int kRows = kSegment;
-constexpr int kThreads = kRows * kParts;
-constexpr int kColumns = kWarp;  // Of a tile.
+constexpr int kParts = kRowThreads / kRows;
+constexpr int kSteps = kSegment / kParts;
 
-struct alignas(16) Entry {
-  float v, sa, d_o, dsa;
-};
+// What the parts of a row tell each other. Their tokens' weights take the places of the products that they have read.
+struct Shared {
+  ProductMemory memory;
+  float2 sources[kSegment][kRows];  // Of a and b, for which there are no registers to spare.
+  float whole_decays[kParts][kRows];
+  float own_state_by_gradient[kParts][kRows];          // What a part adds to the state, times the last gradient.
+  float state_by_own_gradient[kParts][kParts][kRows];  // One part's first state, times what a later one adds to G.
 
-// Padded, so that neither the parts nor neighbouring columns share a bank.
-struct Tile {
-  Entry entries[kColumns][kParts * (kSteps + 1) + 1];
-  float state[kRows][kColumns + 1], gradient[kRows][kColumns + 1];
+  __device__ float2& read_weights(int token, int row) { return memory.products.of_state[token][row]; }
+  __device__ float2& write_weights(int token, int row) { return memory.products.of_gradient[token][row]; }
 };
 
 // The last one that starts at this slot of checkpoints or before.
@@ -41,17 +37,32 @@ __device__ unsigned sequence_at(const Rwkv7Inputs& in, int64_t slot) {
   return low;
 }
 
-// One row's coefficients and sums for a part of a segment.
+__device__ float dot(float2 one, float2 other) { return fmaf(one.x, other.x, one.y * other.y); }
+
+// The product of a row with (do, dsa), after a token has written to it with weights (k, b).
+__device__ float2 add_write(float2 sums, float2 weights, Overlap overlap) {
+  return {fmaf(weights.x, overlap.v_do, fmaf(weights.y, overlap.sa_do, sums.x)),
+          fmaf(weights.x, overlap.v_dsa, fmaf(weights.y, overlap.sa_dsa, sums.y))};
+}
+
+// The product of a row's gradient with (v, sa), after a token has read from it with weights (r, a).
+__device__ float2 add_read(float2 sums, float2 weights, Overlap overlap) {
+  return add_write(sums, weights, {overlap.v_do, overlap.sa_do, overlap.v_dsa, overlap.sa_dsa});
+}
+
+__device__ float2 times(float factor, float2 pair) { return {factor * pair.x, factor * pair.y}; }
+
 struct Part {
   float r[kSteps] = {}, k[kSteps] = {}, a[kSteps], b[kSteps], decay[kSteps];
-  float whole_decay = 1;
-  float sums[kSteps][kGradients] = {};
+  float2 of_state[kSteps], of_gradient[kSteps];
 
-  __device__ static int index() { return threadIdx.x % kParts; }
+  __device__ static int index() { return threadIdx.x / kRows; }
+  __device__ static int row() { return threadIdx.x % kRows; }
+  __device__ static int token(int t) { return index() * kSteps + t; }
 
   // `element(t)` is where token t lies in the inputs. Tokens from `count` on change nothing.
   template <class T, class Element>
-  __device__ void load(const Rwkv7Inputs& in, int count, Element element) {
+  __device__ void load(const Rwkv7Inputs& in, int count, Element element, Shared& shared) {
     float w[kSteps] = {};
     float2 sources[kSteps] = {};
     if (count > 0) {
@@ -71,149 +82,131 @@ struct Part {
 #pragma unroll
     for (int t = 0; t < kSteps; ++t) {
       const float2 ab = low_rank(is_gated(in), sources[t].x, sources[t].y);
+      shared.sources[token(t)][row()] = sources[t];
       const bool exists = t < count;
       r[t] = exists ? in.scale * r[t] : 0, k[t] = exists ? k[t] : 0;
       a[t] = exists ? ab.x : 0, b[t] = exists ? ab.y : 0;
-      whole_decay *= decay[t] = !exists ? 1 : w[t] < -0.25F ? expf(w[t]) : 1 + exp_less_one(w[t]);
+      decay[t] = !exists ? 1 : w[t] < -0.25F ? expf(w[t]) : 1 + exp_less_one(w[t]);
     }
   }
 
-  template <class T, class Element>
-  __device__ void store(const Rwkv7Backward& p, int count, Element element) {
-    float2 sources[kSteps];
-#pragma unroll
-    for (int t = 0; t < kSteps; ++t) sources[t] = load_sources<T>(p.in, element(t));
+  // Takes the products, and leaves the tokens' weights as they act at the part's edges.
+  __device__ void exchange(Shared& shared) {
+    float before = 1, after = 1, own_state_by_gradient = 0;
 #pragma unroll
     for (int t = 0; t < kSteps; ++t) {
-      sums[t][kW] *= decay[t];
-      if (t < count) store_channel_gradients<T>(p, element(t), sources[t], sums[t]);
+      of_state[t] = shared.read_weights(token(t), row());
+      shared.read_weights(token(t), row()) = times(before, {r[t] * decay[t], a[t]});
+      before *= decay[t];
     }
-  }
-
-  // From the segment's first state and last gradient. Returns the gradient before this part.
-  __device__ float add_column(const Entry* column, float first_state, float last_gradient) {
-    Entry entries[kSteps];
-    float into_state[kSteps], into_gradient[kSteps];
-#pragma unroll
-    for (int t = 0; t < kSteps; ++t) entries[t] = column[t];
-#pragma unroll
-    for (int t = 0; t < kSteps; ++t) {
-      into_state[t] = fmaf(b[t], entries[t].sa, k[t] * entries[t].v);
-      into_gradient[t] = r[t] * entries[t].d_o;
-      if (t > 0) into_gradient[t - 1] = fmaf(a[t], entries[t].dsa, into_gradient[t - 1]);
-    }
-    float own_state = into_state[0], own_gradient = into_gradient[kSteps - 1];
-#pragma unroll
-    for (int t = 1; t < kSteps; ++t) {
-      own_state = fmaf(decay[t], own_state, into_state[t]);
-      own_gradient = fmaf(decay[kSteps - t], own_gradient, into_gradient[kSteps - 1 - t]);
-    }
-    own_gradient = fmaf(decay[0], own_gradient, a[0] * entries[0].dsa);
-
-    float states[kSteps + 1] = {first_state}, gradient = last_gradient;
-#pragma unroll
-    for (int round = 1; round < kParts; ++round) {
-      const float earlier = __shfl_sync(kAllLanes, fmaf(whole_decay, states[0], own_state), lane_id() + kWarp - 1);
-      const float later = __shfl_sync(kAllLanes, fmaf(whole_decay, gradient, own_gradient), lane_id() + 1);
-      if (index() > 0) states[0] = earlier;
-      if (index() < kParts - 1) gradient = later;
-    }
-    const float before = fmaf(whole_decay, gradient, own_gradient);
-#pragma unroll
-    for (int t = 0; t < kSteps; ++t) states[t + 1] = fmaf(decay[t], states[t], into_state[t]);
 #pragma unroll
     for (int t = kSteps - 1; t >= 0; --t) {
-      gradient = fmaf(t + 1 < kSteps ? decay[(t + 1) % kSteps] : 1, gradient, into_gradient[t]);
-      sums[t][kR] = fmaf(states[t + 1], entries[t].d_o, sums[t][kR]);
-      sums[t][kW] = fmaf(gradient, states[t], sums[t][kW]);
-      sums[t][kK] = fmaf(gradient, entries[t].v, sums[t][kK]);
-      sums[t][kA] = fmaf(states[t], entries[t].dsa, sums[t][kA]);
-      sums[t][kB] = fmaf(gradient, entries[t].sa, sums[t][kB]);
+      const float2 weights = times(after, {k[t], b[t]});
+      of_gradient[t] = shared.write_weights(token(t), row());
+      shared.write_weights(token(t), row()) = weights;
+      own_state_by_gradient += dot(weights, of_gradient[t]);
+      after *= decay[t];
     }
-    return before;
+    shared.whole_decays[index()][row()] = before;
+    shared.own_state_by_gradient[index()][row()] = own_state_by_gradient;
+  }
+
+  // Brings the products from the segment's first state and last gradient to the part's.
+  __device__ void pass_other_parts(Shared& shared) {
+    const auto& overlaps = shared.memory.products.overlaps;
+#pragma unroll 1
+    for (int earlier = 0; earlier < index(); ++earlier) {
+      float state_by_own_gradient = 0;
+#pragma unroll
+      for (int t = 0; t < kSteps; ++t) {
+        state_by_own_gradient += dot(shared.read_weights(token(t), row()), of_state[t]);
+        of_state[t] = times(shared.whole_decays[earlier][row()], of_state[t]);
+      }
+#pragma unroll 2
+      for (int writer = earlier * kSteps; writer < (earlier + 1) * kSteps; ++writer) {
+        const float2 weights = shared.write_weights(writer, row());
+#pragma unroll
+        for (int t = 0; t < kSteps; ++t) of_state[t] = add_write(of_state[t], weights, overlaps[writer][token(t)]);
+      }
+      shared.state_by_own_gradient[earlier][index()][row()] = state_by_own_gradient;
+    }
+#pragma unroll 1
+    for (int later = kParts - 1; later > index(); --later) {
+#pragma unroll
+      for (float2& sums : of_gradient) sums = times(shared.whole_decays[later][row()], sums);
+#pragma unroll 2
+      for (int reader = later * kSteps; reader < (later + 1) * kSteps; ++reader) {
+        const float2 weights = shared.read_weights(reader, row());
+#pragma unroll
+        for (int t = 0; t < kSteps; ++t) of_gradient[t] = add_read(of_gradient[t], weights, overlaps[token(t)][reader]);
+      }
+    }
+  }
+
+  // The part's first state, times its last gradient.
+  __device__ static float state_by_gradient(const Shared& shared) {
+    float sum = shared.memory.products.state_by_gradient[row()];
+    for (int earlier = 0; earlier < index(); ++earlier)
+      sum = fmaf(shared.whole_decays[earlier][row()], sum, shared.own_state_by_gradient[earlier][row()]);
+    for (int later = kParts - 1; later > index(); --later)
+      sum = fmaf(shared.whole_decays[later][row()], sum, shared.state_by_own_gradient[index()][later][row()]);
+    return sum;
+  }
+
+  // Takes the state through the part's tokens, and calls `store(t, gradients)` for each.
+  template <class Store>
+  __device__ void finish(const Shared& shared, Store store) {
+    float by_last_gradient = state_by_gradient(shared);
+#pragma unroll
+    for (int t = 0; t < kSteps; ++t) {
+      const float2 weights{k[t], b[t]};
+      const float da = of_state[t].y;
+      float dk = of_gradient[t].x, db = of_gradient[t].y, by_gradient = by_last_gradient;
+#pragma unroll
+      for (int u = kSteps - 1; u >= t; --u) {
+        const Overlap overlap = shared.memory.products.overlaps[token(t)][token(u)];
+        const auto go_back = [&](float& sum, float with_do, float with_dsa) {
+          sum = fmaf(r[u], with_do, sum);
+          if (u > t) sum = fmaf(decay[u], sum, a[u] * with_dsa);
+        };
+        go_back(dk, overlap.v_do, overlap.v_dsa), go_back(db, overlap.sa_do, overlap.sa_dsa);
+        go_back(by_gradient, of_state[u].x, of_state[u].y);
+        of_state[u] = add_write(times(decay[t], of_state[u]), weights, overlap);
+      }
+      by_last_gradient = fmaf(decay[t], by_last_gradient, dot(weights, of_gradient[t]));
+      store(t, {of_state[t].x, decay[t] * by_gradient, dk, da, db});
+    }
   }
 };
 
-template <class T>
-__device__ void stage(const Rwkv7Backward& p, const Traces& traces, const Head& head, int first_step, int first_row,
-                      int col, Tile& tile) {
-  const Rwkv7Inputs& in = p.in;
-  constexpr int kWarps = kThreads / kWarp, kEach = kRows / kWarps;
-  if (col >= in.value_dim) return;
-  const auto entry = [&](int token) -> Entry& { return tile.entries[lane_id()][token + token / kSteps]; };
-  const auto copy = [](float& to, const float* from, bool exists) {
-    if (exists)
-      __pipeline_memcpy_async(&to, from, sizeof to);
-    else
-      to = 0;
-  };
-  const float* state =
-      static_cast<const float*>(p.checkpoints.data) + head.checkpoint(first_step, kSegment) * in.key_dim * in.value_dim;
-  const float* gradient = traces.gradient(in, head, first_step);
-#pragma unroll 1
-  for (int own = warp_id(); own < kRows; own += kWarps) {
-    const int at = (first_row + own) * in.value_dim + col, step = first_step + own;
-    copy(tile.state[own][lane_id()], state + at, first_row + own < in.key_dim && head.length > 0);
-    copy(tile.gradient[own][lane_id()], gradient + at, first_row + own < in.key_dim);
-    copy(entry(own).sa, traces.sa + traces.line(head, step) + col, step < head.length);
-    copy(entry(own).dsa, traces.dsa + traces.line(head, step) + col, step < head.length);
-  }
-  __pipeline_commit();
-  float v[kEach] = {}, d_o[kEach] = {};
-  if (head.length > 0) {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const int64_t at = head.row(min(first_step + i * kWarps + warp_id(), head.length - 1)) * in.value_dim + col;
-      v[i] = load_as<T>(in.v, at), d_o[i] = load_as<T>(p.d_o, at);
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int own = i * kWarps + warp_id();
-    const bool exists = first_step + own < head.length;
-    entry(own).v = exists ? v[i] : 0, entry(own).d_o = exists ? d_o[i] : 0;
-  }
-  __pipeline_wait_prior(0);
-}
-
-template <class T>
-__global__ void __launch_bounds__(kThreads, 3)
+template <class T, bool kAligned>
+__global__ void __launch_bounds__(kRowThreads, 2)
     rows_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Traces traces, unsigned row_tiles) {
   const Rwkv7Inputs& in = p.in;
-  Tile& tile = *dynamic_shared<Tile>();
+  Shared& shared = *dynamic_shared<Shared>();
   const unsigned slot = blockIdx.x / row_tiles / traces.heads;
   const Head head = traces.head_of(in, sequence_at(in, slot), blockIdx.x / row_tiles % traces.heads);
   const int64_t segment = int64_t{slot} - head.start / kSegment - head.sequence;
-  if (segment < 0 || segment * kSegment >= max(head.length, 1)) return;
-  const int first_step = segment * kSegment, own_step = first_step + Part::index() * kSteps;
-  const int first_row = blockIdx.x % row_tiles * kRows, row = threadIdx.x / kParts;
+  const int first_row = blockIdx.x % row_tiles * kRows, row = first_row + Part::row();
   if (segment == 0 && first_row == 0) zero_padding_gradients<T>(p, head);
+  if (segment < 0 || segment * kSegment >= head.length) return;
+  const int first_step = segment * kSegment, own_step = first_step + Part::token(0);
+  make_products(FactorLoader<T, kAligned>(p, traces, head, first_step, first_row), in.value_dim, shared.memory);
 
-  const int count = min(kSteps, head.length - own_step);
-  const auto element = [&](int t) {
-    return head.row(min(own_step + t, head.length - 1)) * in.key_dim + min(first_row + row, in.key_dim - 1);
-  };
-
+  // Loads past an edge are clamped to it, since without branches they are all in flight at once.
+  const int count = row < in.key_dim ? min(kSteps, head.length - own_step) : 0;
+  const auto element = [&](int t) { return head.row(min(own_step + t, head.length - 1)) * in.key_dim + row; };
   Part part;
-  part.load<T>(in, count, element);
-  for (int first_col = 0; first_col < in.value_dim; first_col += kColumns) {
-    stage<T>(p, traces, head, first_step, first_row, first_col + lane_id(), tile);
-    __syncthreads();
-    const bool is_first = Part::index() == 0;
-#pragma unroll 1
-    for (int col = 0, cols = min(kColumns, in.value_dim - first_col); col < cols; ++col) {
-      const float before = part.add_column(&tile.entries[col][Part::index() * (kSteps + 1)],
-                                           is_first ? tile.state[row][col] : 0, tile.gradient[row][col]);
-      if (is_first) tile.state[row][col] = before;
-    }
-    __syncthreads();
-    if (segment > 0 || p.dinitial_state == nullptr) continue;
-    // Each thread takes out what it will itself put in next.
-    const int col = first_col + lane_id();
-    for (int own = warp_id(); own < min(kRows, in.key_dim - first_row) && col < in.value_dim; own += kThreads / kWarp)
-      p.dinitial_state[(head.index * in.key_dim + first_row + own) * in.value_dim + col] = tile.state[own][lane_id()];
-  }
-  if (count > 0 && first_row + row < in.key_dim) part.store<T>(p, count, element);
+  part.load<T>(in, count, element, shared);
+  __syncthreads();
+  part.exchange(shared);
+  __syncthreads();
+  if (row < in.key_dim) part.pass_other_parts(shared);
+  __syncthreads();
+  if (count <= 0) return;
+  part.finish(shared, [&](int t, const float(&gradients)[kGradients]) {
+    if (t < count) store_channel_gradients<T>(p, element(t), shared.sources[Part::token(t)][Part::row()], gradients);
+  });
 }
 
 int traced_width(const Rwkv7Inputs& in) { return round_up(in.value_dim, 4); }
@@ -229,6 +222,7 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
   const Rwkv7Inputs& in = args.in;
   const int most_heads = std::min<size_t>(in.heads, scratch.bytes / scratch_per_head(in));
   const unsigned row_tiles = ceil_div(in.key_dim, kRows);
+  const bool aligned = in.value_dim % 4 == 0 && aligned_to(16, in.v, args.d_o);
   Status status;
   for (int first = 0; first < in.heads && status.ok(); first += most_heads) {
     const int heads = std::min(most_heads, in.heads - first);
@@ -238,8 +232,8 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
     status = launch_sweeps(args, saved, traces, plan.layout, stream);
     if (!status.ok()) break;
     status = with_type(in.dtype, [&]<class T>(T) {
-      return launch("recurrent", rows_kernel<T>, {slots_of(in) * heads * row_tiles, kThreads, sizeof(Tile)}, stream,
-                    args, traces, row_tiles);
+      return launch("recurrent", aligned ? rows_kernel<T, true> : rows_kernel<T, false>,
+                    {slots_of(in) * heads * row_tiles, kRowThreads, sizeof(Shared)}, stream, args, traces, row_tiles);
     });
   }
   return status;

@@ -39,14 +39,6 @@ struct Layout {
   };
 };
 
-// Four elements as they were loaded. They are converted only when needed, so that the load does not stall.
-template <class T>
-__device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool aligned) {
-  const T* from = static_cast<const T*>(tensor) + at;
-  if (count <= 0) return {};
-  return aligned ? Vector<T>::load_quad(from) : Vector<T>::gather(from, 0, min(count, 4), 0);
-}
-
 template <class T, class L>
 struct Prefetch {
   Vector<T> r[L::kFetches], k[L::kFetches], first[L::kFetches], second[L::kFetches], v[L::kFetches];
@@ -124,6 +116,26 @@ struct Patch {
     }
   }
 
+  template <class Element>
+  __device__ void store(const Rwkv7Inputs& in, int first_col, Element* to) {
+    for_each(in, first_col, [&](float element, int at) { to[at] = element; });
+  }
+
+  // Among matrices whose first is aligned to 16 bytes.
+  __device__ void checkpoint(const Rwkv7Inputs& in, int first_col, float* to) {
+    if (in.value_dim % L::kColumnsEach != 0) return store(in, first_col, to);
+    const int col = first_col + column();
+#pragma unroll
+    for (int i = 0; i < 4 * L::kQuadsEach; ++i) {
+      const int channel = 4 * quad(i / 4) + i % 4;
+      Columns columns;
+#pragma unroll
+      for (int j = 0; j < L::kColumnsEach; ++j) columns.of[j] = state[i / 4][i % 4][j];
+      if (channel < in.key_dim && col < in.value_dim)
+        *reinterpret_cast<Columns*>(to + channel * in.value_dim + col) = columns;
+    }
+  }
+
   // This thread's part of weights^T S.
   __device__ Columns project(const Vector<float>* weights) const {
     Columns sums{};
@@ -191,6 +203,18 @@ struct Patch {
     update(weights, [&](float& element, float weight, int j) { element = fmaf(weight, columns.of[j], element); });
   }
 };
+
+// A lone block has no other warps to run while a token's operands load, so there a whole tile is unrolled.
+template <class L, class Take>
+__device__ void for_each_token(int count, bool backwards, Take take) {
+  if (L::kHasHelpers && count == L::kTokens) {
+#pragma unroll
+    for (int turn = 0; turn < L::kTokens; ++turn) take(backwards ? L::kTokens - 1 - turn : turn);
+  } else {
+#pragma unroll(L::kHasHelpers ? 1 : L::kUnroll)
+    for (int turn = 0; turn < count; ++turn) take(backwards ? count - 1 - turn : turn);
+  }
+}
 
 template <class T, class L, class Partials>
 __device__ void write_outputs(const Rwkv7Forward& p, const Head& head, int first_step, int first_col,

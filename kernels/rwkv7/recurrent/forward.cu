@@ -13,7 +13,6 @@ __device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) 
   const int64_t state_size = in.key_dim * in.value_dim;
   const auto sync_block = [] { barrier_wait<L::kBlock>(1); };
   Patch<L> patch{};
-  const auto save = [&](auto* to) { patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; }); };
   const HeadStates states(p, head);
   if (first_col == 0) zero_unserved_outputs<T>(p, head, states.skipped);
   if (states.skipped) return;
@@ -36,26 +35,18 @@ __device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) 
     }
     if (kComputes) {
       if (p.checkpoints.data != nullptr && step % kSegment == 0)
-        save(static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
-      const auto take = [&](int token) {
+        patch.checkpoint(in, first_col,
+                         static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
+      for_each_token<L>(min(L::kTokens, head.length - step), false, [&](int token) {
         patch.advance(shared.tokens[side][token]);
         *reinterpret_cast<typename L::Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]) =
             patch.project(shared.tokens[side][token].r);
-      };
-      const int count = min(L::kTokens, head.length - step);
-      // A lone block has no other warps to run while a token's operands load, so a whole tile is unrolled.
-      if (L::kHasHelpers && count == L::kTokens) {
-#pragma unroll
-        for (int token = 0; token < L::kTokens; ++token) take(token);
-      } else {
-#pragma unroll(L::kHasHelpers ? 1 : L::kUnroll)
-        for (int token = 0; token < count; ++token) take(token);
-      }
+      });
     }
     sync_block();
     if (kMoves && p.o != nullptr) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], aligned);
   }
-  if (kComputes) states.final.visit(save);
+  if (kComputes) states.final.visit([&](auto* to) { patch.store(in, first_col, to); });
 }
 
 template <class T, class L>

@@ -6,7 +6,7 @@
 namespace warpgauge::rwkv7::recurrent {
 namespace {
 
-// Each direction as a forward call: going back, v is do, o is dv and the initial state is dfinal_state.
+// Each direction as a forward call: going back, v is do, o is dv, and each end's state is the other's gradient.
 struct Sweeps {
   Rwkv7Forward forth, back;
   float scale;
@@ -53,23 +53,23 @@ __device__ void sweep(const Sweeps& sweeps) {
                 : p.checkpoints.data != nullptr && step % kSegment == 0) {
         float* to = kBack ? traces.gradient(in, head, step)
                           : static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size;
-        patch.for_each(in, first_col, [&](float element, int at) { to[at] = element; });
+        patch.checkpoint(in, first_col, to);
       }
       const int count = min(L::kTokens, head.length - step), col = first_col + patch.column();
       float* const lines = (kBack ? traces.dsa : traces.sa) + traces.line(head, step) + col;
       const bool traces_columns = patch.key_lane() == 0 && col < in.value_dim;
-#pragma unroll L::kUnroll
-      for (int turn = 0; turn < count; ++turn) {
-        const int token = kBack ? count - 1 - turn : turn;
+      for_each_token<L>(count, kBack, [&](int token) {
         auto& dv = *reinterpret_cast<Columns*>(&shared.partial_o[side][token][patch.key_lane()][patch.column()]);
         const Columns traced = kBack ? patch.retreat(shared.tokens[side][token], sweeps.scale, dv)
                                      : patch.advance(shared.tokens[side][token]);
         if (traces_columns) *reinterpret_cast<Columns*>(lines + int64_t{token} * traces.heads * traces.width) = traced;
-      }
+      });
     }
     barrier_wait<L::kBlock>(1);
     if (kMoves && kBack) write_outputs<T, L>(p, head, step, first_col, shared.partial_o[side], sweeps.aligned);
   }
+  if (kComputes && kBack && p.final_state != nullptr)
+    patch.store(in, first_col, p.final_state + head.index * state_size);
 }
 
 template <class T, class L, bool kBack>
@@ -94,7 +94,7 @@ Status launch_sweeps(const Rwkv7Backward& args, bool saved, const Traces& traces
                      Stream stream) {
   const Rwkv7Inputs& in = args.in;
   Sweeps sweeps{.forth = {.in = in, .checkpoints = saved ? Workspace{} : args.checkpoints},
-                .back = {.in = in, .o = args.dv},
+                .back = {.in = in, .o = args.dv, .final_state = args.dinitial_state},
                 .scale = in.scale,
                 .traces = traces};
   sweeps.forth.in.r = in.k;  // States do not depend on r, so it need not come from memory.

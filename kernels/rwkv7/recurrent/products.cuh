@@ -1,0 +1,166 @@
+// The sums over the state's columns that the gradients of a segment and 64 rows are made from. With S the segment's
+// first state and G its last gradient, they are three matrix products: S [do dsa], G [v sa] and [v sa]^T [do dsa].
+#pragma once
+
+#include "rwkv7/recurrent/traces.cuh"
+
+namespace warpgauge::rwkv7::recurrent {
+
+inline constexpr int kRows = 2 * kSegment;
+inline constexpr int kQuadsOfATile = 4;
+inline constexpr int kRowThreads = kRows * kQuadsOfATile;
+
+// Of a token that writes to the state, with one that reads from it.
+struct alignas(16) Overlap {
+  float v_do, v_dsa, sa_do, sa_dsa;
+};
+
+// Rows are padded against bank conflicts.
+struct Products {
+  float2 of_state[kSegment][kRows + 2];     // With do and dsa.
+  float2 of_gradient[kSegment][kRows + 2];  // With v and sa.
+  Overlap overlaps[kSegment][kSegment];     // Only where the writer is not the later token.
+  float state_by_gradient[kRows];
+};
+
+// Sixteen columns of each factor. `written` is v above sa, and `read` is do above dsa.
+struct Factors {
+  using Tile = Vector<float>[kQuadsOfATile][kRows + 2];
+  Tile state, gradient, written, read;
+};
+
+union ProductMemory {
+  Factors factors[2];
+  Products products;
+};
+
+// A thread's quad of each factor, on its way from global to shared memory.
+template <class T, bool kAligned>
+class FactorLoader {
+ public:
+  __device__ FactorLoader(const Rwkv7Backward& p, const Traces& traces, const Head& head, int first_step, int first_row)
+      : width_(p.in.value_dim), has_row_(first_row + row() < p.in.key_dim) {
+    const Rwkv7Inputs& in = p.in;
+    const int step = first_step + row() % kSegment, in_state = (first_row + row()) * width_;
+    has_token_ = step < head.length;
+    states_ = static_cast<const float*>(p.checkpoints.data) +
+              head.checkpoint(first_step, kSegment) * in.key_dim * width_ + in_state;
+    gradients_ = traces.gradient(in, head, first_step) + in_state;
+    if (is_traced()) {
+      writes_ = traces.sa + traces.line(head, step), reads_ = traces.dsa + traces.line(head, step);
+    } else {
+      writes_ = static_cast<const T*>(in.v) + head.row(step) * width_;
+      reads_ = static_cast<const T*>(p.d_o) + head.row(step) * width_;
+    }
+  }
+
+  __device__ static int row() { return threadIdx.x / kQuadsOfATile; }
+  __device__ static int quad() { return threadIdx.x % kQuadsOfATile; }
+
+  __device__ void load(int first_col) {
+    const int col = first_col + 4 * quad();
+    const int of_row = has_row_ ? width_ - col : 0, of_token = has_token_ ? width_ - col : 0;
+    const auto fetch_token = [&](const void* from) {
+      return is_traced() ? fetch_quad<float>(from, col, of_token, kAligned)
+                         : bit_cast<Quad>(fetch_quad<T>(from, col, of_token, kAligned));
+    };
+    state_ = fetch_quad<float>(states_, col, of_row, kAligned);
+    gradient_ = fetch_quad<float>(gradients_, col, of_row, kAligned);
+    written_ = fetch_token(writes_), read_ = fetch_token(reads_);
+  }
+
+  // Returns the quad's part of rowsum(S * G).
+  __device__ float publish(Factors& to) const {
+    const auto widened = [](Quad loaded) {
+      return is_traced() ? loaded : Quad::from([&](int j) { return bit_cast<Vector<T>>(loaded)[j]; });
+    };
+    state_.store(&to.state[quad()][row()]), gradient_.store(&to.gradient[quad()][row()]);
+    widened(written_).store(&to.written[quad()][row()]), widened(read_).store(&to.read[quad()][row()]);
+    return state_[0] * gradient_[0] + state_[1] * gradient_[1] + state_[2] * gradient_[2] + state_[3] * gradient_[3];
+  }
+
+ private:
+  using Quad = Vector<float>;
+  __device__ static bool is_traced() { return row() >= kSegment; }
+
+  int width_;
+  bool has_row_, has_token_;
+  const float *states_, *gradients_;
+  const void *writes_, *reads_;
+  Quad state_, gradient_, written_, read_;
+};
+
+// A thread's four by four elements of each product, from every sixteenth row of the factors.
+class ProductSums {
+ public:
+  __device__ void add(const Factors& factors) {
+#pragma unroll
+    for (int quad = 0; quad < kQuadsOfATile; ++quad) {
+      Quad state[kEach], written[kEach];
+#pragma unroll
+      for (int i = 0; i < kEach; ++i)
+        state[i] = Quad::load(&factors.state[quad][down(i)]), written[i] = Quad::load(&factors.written[quad][down(i)]);
+#pragma unroll
+      for (int j = 0; j < kEach; ++j) {
+        const Quad read = Quad::load(&factors.read[quad][across(j)]);
+        const Quad gradient = Quad::load(&factors.gradient[quad][across(j)]);
+#pragma unroll
+        for (int at = 0; at < 4 * kEach; ++at) {
+          const int i = at % kEach, col = at / kEach;
+          of_state_[i][j] = fmaf(state[i][col], read[col], of_state_[i][j]);
+          of_gradient_[i][j] = fmaf(written[i][col], gradient[col], of_gradient_[i][j]);
+          overlaps_[i][j] = fmaf(written[i][col], read[col], overlaps_[i][j]);
+        }
+      }
+    }
+  }
+
+  __device__ void store(Products& to) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        to.of_state[across(half)][down(i)] = {of_state_[i][half], of_state_[i][half + 2]};
+        to.of_gradient[down(half)][across(i)] = {of_gradient_[half][i], of_gradient_[half + 2][i]};
+      }
+#pragma unroll
+      for (int later = half; later < 2; ++later) {
+        to.overlaps[down(half)][across(later)] = {overlaps_[half][later], overlaps_[half][later + 2],
+                                                  overlaps_[half + 2][later], overlaps_[half + 2][later + 2]};
+      }
+    }
+  }
+
+ private:
+  using Quad = Vector<float>;
+  static constexpr int kEach = 4, kSide = kRows / kEach;
+  static_assert(kSide * kSide == kRowThreads);
+
+  // Lanes one or two apart read the same quads, which halves the cost of a 16-byte load from shared memory.
+  __device__ static int down(int i) { return i * kSide + warp_id() / 2 * 4 + lane_id() / 16 * 2 + lane_id() / 2 % 2; }
+  __device__ static int across(int j) { return j * kSide + warp_id() % 2 * 8 + lane_id() / 4 % 4 * 2 + lane_id() % 2; }
+
+  float of_state_[kEach][kEach] = {}, of_gradient_[kEach][kEach] = {}, overlaps_[kEach][kEach] = {};
+};
+
+// The products are there after the block's next barrier.
+template <class Loader>
+__device__ void make_products(Loader loader, int cols, ProductMemory& memory) {
+  constexpr int kColumns = 4 * kQuadsOfATile;
+  ProductSums sums;
+  float state_by_gradient = 0;
+  loader.load(0);
+#pragma unroll 1
+  for (int first_col = 0, side = 0; first_col < cols; first_col += kColumns, side ^= 1) {
+    state_by_gradient += loader.publish(memory.factors[side]);
+    loader.load(first_col + kColumns);
+    __syncthreads();
+    sums.add(memory.factors[side]);
+  }
+  __syncthreads();
+  sums.store(memory.products);
+  state_by_gradient = lanes_sum(state_by_gradient, kQuadsOfATile);
+  if (loader.quad() == 0) memory.products.state_by_gradient[loader.row()] = state_by_gradient;
+}
+
+}  // namespace warpgauge::rwkv7::recurrent
