@@ -2,7 +2,7 @@
 //
 // A block owns a token and walks only the set bits of its masks, so unselected gradients are never read. Each warp
 // keeps its own share of the router's gradient in shared memory, which needs no atomics. For the narrowest
-// rows a block is one warp, whose halves own a token each.
+// rows a block is one warp, whose subwarps own a token each.
 #include "sse/shared.cuh"
 
 namespace warpgauge {
@@ -69,12 +69,13 @@ __device__ void prefetch_ahead(const SseBackward& p, int64_t token, int ahead) {
 template <class T, class Chunk, int kLanes>
 __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_kernel(const SseBackward p, int ahead) {
   using Lanes = Subwarp<kLanes>;
-  constexpr bool kHalves = kLanes < kWarp;
+  constexpr bool kNarrow = kLanes < kWarp;
   const int partitions = p.shape.partitions;
-  // A half that is left over repeats the last token.
-  const int64_t token = kHalves ? min(int64_t{blockIdx.x} * 2 + Lanes::in_warp(), p.shape.tokens - 1) : blockIdx.x;
-  const unsigned thread = kHalves ? Lanes::lane() : threadIdx.x;
-  const unsigned threads = kHalves ? kLanes : blockDim.x;
+  // A subwarp that is left over repeats the last token.
+  const int64_t token =
+      kNarrow ? min(int64_t{blockIdx.x} * Lanes::kPerWarp + Lanes::in_warp(), p.shape.tokens - 1) : blockIdx.x;
+  const unsigned thread = kNarrow ? Lanes::lane() : threadIdx.x;
+  const unsigned threads = kNarrow ? kLanes : blockDim.x;
   const int64_t keys = key_width(p.shape);
   const int64_t values = value_width(p.shape);
   const int64_t gates = gate_width(p.shape);
@@ -102,8 +103,8 @@ __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_k
       const unsigned readers = Lanes::own_votes(my_reader != 0);
       const unsigned writers = Lanes::own_votes(my_writer != 0);
       for (unsigned left = readers | writers; Lanes::any_in_warp(left != 0); left &= left - 1) {
-        // A half that has finished idles on a partition past its own.
-        const int n = kHalves && left == 0 ? kLanes : __ffs(left) - 1;
+        // A subwarp that has finished idles on a partition past its own.
+        const int n = kNarrow && left == 0 ? kLanes : __ffs(left) - 1;
         const bool reads = (readers >> n & 1) != 0;
         const bool writes = (writers >> n & 1) != 0;
         const Chunk dq_out = load(p.dq_out, first_row + n, keys, reads),
@@ -131,7 +132,7 @@ __global__ void __launch_bounds__((sizeof(T) == 4 ? 32 : 24) * kWarp) backward_k
   __syncthreads();
   if (warp_id() != 0) return;
   write_router_gradient<T, kLanes>(p, token, [&](int n) {
-    if (kHalves) return shares[Lanes::in_block() * partitions + n];
+    if (kNarrow) return shares[Lanes::in_block() * partitions + n];
     float sum = 0;
     for (int warp = 0; warp < blockDim.x / kWarp; ++warp) sum += shares[warp * partitions + n];
     return sum;
@@ -151,8 +152,10 @@ Status sse_backward(const SseBackward& p, Stream stream) {
     return invalid("a tensor is null");
   }
   return sse::with_plan(p, [&]<class T, class Chunk>(T, Chunk, const sse::Plan& plan) {
-    const auto kernel =
-        plan.lanes == kWarp ? sse::backward_kernel<T, Chunk, kWarp> : sse::backward_kernel<T, Chunk, sse::kHalfWarp>;
+    auto kernel = sse::backward_kernel<T, Chunk, kWarp>;
+    if (plan.lanes == kWarp / 2) kernel = sse::backward_kernel<T, Chunk, kWarp / 2>;
+    if (plan.lanes == kWarp / 4) kernel = sse::backward_kernel<T, Chunk, kWarp / 4>;
+    if (plan.lanes == kWarp / 8) kernel = sse::backward_kernel<T, Chunk, kWarp / 8>;
     return launch(plan.status.detail, kernel, plan.grid, stream, p, plan.ahead);
   });
 }

@@ -29,7 +29,11 @@ struct Tuning {
 // Chunks that a lane loads.
 constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}, {"halves", 1, kHalfWarp}};
 // Threads of a block.
-constexpr Tuning kBackwardTunings[] = {{"threads256", 256}, {"threads512", kMostThreads}, {"halves", kWarp, kHalfWarp}};
+constexpr Tuning kBackwardTunings[] = {{"threads256", 256},
+                                       {"threads512", kMostThreads},
+                                       {"halves", kWarp, kHalfWarp},
+                                       {"quarters", kWarp, kWarp / 4},
+                                       {"eighths", kWarp, kWarp / 8}};
 
 // The wider of a token's rows.
 struct Row {
@@ -54,7 +58,9 @@ const Tuning& preferred_loads(const Row& row) {
 
 const Tuning& preferred_block(const Row& row, int64_t tokens, const Device& device) {
   if (tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
-  if (row.chunks <= kHalfWarp) return kBackwardTunings[2];
+  for (const int narrow : {4, 3, 2}) {
+    if (row.chunks <= kBackwardTunings[narrow].lanes) return kBackwardTunings[narrow];
+  }
   return kBackwardTunings[row.rounds <= kMostPrefetchedRounds ? 1 : 0];
 }
 

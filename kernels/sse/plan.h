@@ -29,7 +29,7 @@ struct Plan {
   Status status;  // Its detail names the variant.
   Grid grid;
   bool vectors = false;  // A chunk is 16 bytes, and not one element.
-  int lanes = kWarp;     // That share a row. Halves of a warp take two tensors forwards, and two tokens backwards.
+  int lanes = kWarp;     // That share a row. Parts of a warp take a tensor each forwards, and a token backwards.
   // For the forward pass.
   int most_loads = 0;  // Chunks in a lane's registers.
   Split split;
