@@ -11,6 +11,7 @@ namespace warpgauge::topk {
 namespace {
 
 constexpr int kMostWindows = 32;
+constexpr int kSparseWindows = 4;
 
 // Divides numbers below 2^31 by a multiplication.
 class Divisor {
@@ -69,7 +70,13 @@ struct Part {
   }
 
   // For each of a lane's entries, the lanes whose entry has the same column.
-  __device__ void match_columns(unsigned (&same)[kPerThread]) const {
+  // The instruction for it takes a turn for each distinct value, so it pays only if few entries are in the window.
+  __device__ void match_columns(unsigned (&same)[kPerThread], bool sparse) const {
+    if (sparse) {
+#pragma unroll
+      for (int i = 0; i < kPerThread; ++i) same[i] = __match_any_sync(kAllLanes, cols[i]);
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) same[i] = __ballot_sync(kAllLanes, cols[i] >= 0);
 #pragma unroll 1
@@ -159,7 +166,7 @@ __device__ void fill_tail(const Sort& p, int end) {
 }
 
 template <int kPerThread, bool kSingle>
-__global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
+__global__ void __launch_bounds__(kSortThreads, kSingle ? 0 : 4) place_kernel(const Sort p) {
   using Scan = cub::BlockScan<int, kSortThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage storage;
   __shared__ int next[kSortWarps][kSortWindow];  // Each warp's next free place in each column.
@@ -183,7 +190,7 @@ __global__ void __launch_bounds__(kSortThreads) place_kernel(const Sort p) {
   }
   part.count_into(next[warp_id()]);
   unsigned matches[kPerThread];
-  part.match_columns(matches);
+  part.match_columns(matches, !kSingle && args.cols >= kSparseWindows * kSortWindow);
 
   int before = 0;
   int end = 0;

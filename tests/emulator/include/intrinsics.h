@@ -86,6 +86,11 @@ inline unsigned __ballot_sync(unsigned /*lanes*/, bool vote) {
   const auto& all = emulator::exchange(emulator::Collective::vote, vote ? 1U << threadIdx.x % 32 : 0);
   return std::accumulate(all.begin(), all.end(), uint64_t{0});
 }
+inline unsigned __match_any_sync(unsigned lanes, int value) {
+  unsigned same = 0;
+  for (int lane = 0; lane < 32; ++lane) same |= (__shfl_sync(lanes, value, lane) == value ? 1U : 0U) << lane;
+  return same;
+}
 inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }
 
 template <class T>
