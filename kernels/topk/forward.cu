@@ -2,6 +2,7 @@
 #include "topk/given_kernel.cuh"
 #include "topk/network_kernel.cuh"
 #include "topk/radix_kernel.cuh"
+#include "topk/sieve_kernel.cuh"
 #include "topk/warp_kernel.cuh"
 
 namespace warpgauge {
@@ -14,6 +15,7 @@ auto kernel_for(const ForwardPlan& plan) {
   if (plan.kernel == Kernel::network) return network_kernel_for<T>(plan);
   if (plan.kernel == Kernel::warp) return with_slots(plan.slots, [&]<int kSlots>() { return warp_kernel<T, kSlots>; });
   if (plan.kernel == Kernel::given) return given_kernel<T>;
+  if (plan.kernel == Kernel::sieve) return sieve_kernel<T>;
   if (plan.kernel == Kernel::radix) return radix_kernel<T>;
   return plan.kernel == Kernel::wide_bisection ? bisection_kernel<T, true> : bisection_kernel<T, false>;
 }
@@ -58,6 +60,8 @@ Status run(const TopkForward& args, const TopkPeers& peers, Stream stream) {
   return with_fitting_clusters([&](const Device& device) {
     p.plan = plan(p.args, device);
     if (!p.plan.status.ok()) return p.plan.status;
+    if (const Status status = launch(p.plan.status.detail, clear_bits_kernel, p.plan.clearing, stream, p); !status.ok())
+      return status;
     return with_type(args.dtype, [&]<class T>(T) {
       return launch(p.plan.status.detail, kernel_for<T>(p.plan), p.plan.grid, stream, p);
     });

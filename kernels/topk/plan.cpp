@@ -19,18 +19,28 @@ struct Tuning {
 // Entry i has 2^i lanes per row, as has entry kFirstStaged + i.
 constexpr int kFirstStaged = 6;
 constexpr Tuning kTunings[] = {
-    {"lanes1", Kernel::network, 128, 0},        {"lanes2", Kernel::network, 128, 1},
-    {"lanes4", Kernel::network, 128, 2},        {"lanes8", Kernel::network, 128, 3},
-    {"lanes16", Kernel::network, 128, 4},       {"lanes32", Kernel::network, 256, 5},
-    {"staged1", Kernel::network, 128, 0, true}, {"staged2", Kernel::network, 128, 1, true},
-    {"staged4", Kernel::network, 128, 2, true}, {"staged8", Kernel::network, 128, 3, true},
-    {"warp", Kernel::warp, kRowWarps* kWarp},   {"bisect_narrow", Kernel::narrow_bisection},
-    {"bisect", Kernel::wide_bisection},         {"radix", Kernel::radix, 1024},
+    {"lanes1", Kernel::network, 128, 0},
+    {"lanes2", Kernel::network, 128, 1},
+    {"lanes4", Kernel::network, 128, 2},
+    {"lanes8", Kernel::network, 128, 3},
+    {"lanes16", Kernel::network, 128, 4},
+    {"lanes32", Kernel::network, 256, 5},
+    {"staged1", Kernel::network, 128, 0, true},
+    {"staged2", Kernel::network, 128, 1, true},
+    {"staged4", Kernel::network, 128, 2, true},
+    {"staged8", Kernel::network, 128, 3, true},
+    {"warp", Kernel::warp, kRowWarps* kWarp},
+    {"bisect_narrow", Kernel::narrow_bisection},
+    {"bisect", Kernel::wide_bisection},
+    {"sieve", Kernel::sieve},
+    {"radix", Kernel::radix, 1024},
 };
 
 constexpr int kWidestWarpRow = 1024;
 constexpr int kUsualRunThreads = 512;  // Leaves room for another block, whose loads hide this one's rounds.
 constexpr int kFewestSliceColumns = 4096;
+constexpr int kFewestSieveThreads = 128, kBusySieveThreads = 512;
+constexpr int kLeastSieveGain = 3;
 constexpr int kMostShortSegments = 512;  // Of a sort.
 constexpr int kShortRowBytes = 64;
 constexpr int kLongRowBytes = 1024;
@@ -50,6 +60,35 @@ bool rows_are_aligned(const TopkForward& args, int bytes) {
   return args.x_stride * size_of(args.dtype) % bytes == 0 && aligned_to(bytes, args.x);
 }
 
+struct SieveBlock {
+  int shift = 0;  // A stretch has so many vectors, as a power of two.
+  int threads = 0;
+};
+
+// Threads hold the stretches' maxima first, and then the k best stretches. A few rows need large blocks to have enough
+// loads in flight.
+SieveBlock sieve_block(const TopkForward& args, const Device& device) {
+  const int size = size_of(args.dtype);
+  const int64_t vectors = ceil_div(int64_t{args.cols} * size + (rows_are_aligned(args, 16) ? 0 : 16 - size), 16);
+  const int64_t fewest =
+      std::clamp<int64_t>(ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(args.rows, 1)),
+                          kFewestSieveThreads, kBusySieveThreads);
+  const auto threads_for = [&](int shift) {
+    const int64_t bytes = std::max(ceil_div(vectors, 1 << shift) * size, int64_t{16} * args.k << shift);
+    return static_cast<int>(round_up(std::max(ceil_div(bytes, kRunBytes), fewest), kWarp));
+  };
+  int shift = 0;
+  while (1 << shift < kWarp && threads_for(shift + 1) < threads_for(shift)) ++shift;
+  return {shift, threads_for(shift)};
+}
+
+// It selects twice, so it must hold much less than a bisection would. A cluster is quicker over one of a few rows.
+bool suits_sieve(const TopkForward& args, const Device& device) {
+  return runs_of(args) > kUsualRunThreads &&
+         runs_of(args) >= int64_t{kLeastSieveGain} * sieve_block(args, device).threads &&
+         (args.rows >= device.multiprocessors || device.largest_cluster == 1);
+}
+
 const Tuning& preferred_tuning(const TopkForward& args, const Device& device) {
   const bool narrow = args.cols <= kWidestWarpRow;
   const bool few = args.rows <= 4 * device.multiprocessors;
@@ -67,7 +106,10 @@ void plan_network(const TopkForward& args, const Tuning& tuning, const Device& d
     plan.status = unsupported("staging takes dense rows of at most 2 KB that are aligned to 4 bytes");
     return;
   }
-  const int rows_per_block = tuning.threads >> tuning.lane_shift;
+  const int64_t row_bytes = int64_t{args.cols} * size_of(args.dtype);
+  // Shared memory limits the blocks of long staged rows, and smaller ones leave less of it unused.
+  if (tuning.staged && row_bytes >= kLongRowBytes) plan.grid.threads /= 2;
+  const int rows_per_block = plan.grid.threads >> tuning.lane_shift;
   const int words = ceil_div(args.cols, 32);
   plan.slots = slots_for(args.k);
   plan.lane_shift = tuning.lane_shift;
@@ -81,7 +123,6 @@ void plan_network(const TopkForward& args, const Tuning& tuning, const Device& d
   plan.grid.blocks = ceil_div(args.rows, rows_per_block);
   plan.grid.shared_bytes = plan.tile_bytes + plan.staging.pitch * rows_per_block;
   // Long staged rows leave room for too few warps to hide DRAM's latency, so earlier blocks fetch them.
-  const int64_t row_bytes = int64_t{args.cols} * size_of(args.dtype);
   if (device.hopper && tuning.staged && row_bytes >= kLongRowBytes && aligned_to(16, args.x))
     plan.rows_ahead = static_cast<int>(round_up(kLeadBytes / row_bytes, rows_per_block));
   // Those and the shortest gain from their own block's prefetch only while the previous kernel still runs.
@@ -123,6 +164,21 @@ void plan_bisection(const TopkForward& args, const Device& device, ForwardPlan& 
     plan.status = unsupported("the row is too wide for this variant");
 }
 
+void plan_sieve(const TopkForward& args, const Device& device, ForwardPlan& plan) {
+  const SieveBlock block = sieve_block(args, device);
+  plan.lane_shift = block.shift;
+  plan.list_bytes = static_cast<int>(round_up(int64_t{4} * args.k, 16));
+  plan.grid.blocks = args.rows;
+  plan.grid.threads = block.threads;
+  plan.grid.shared_bytes = int64_t{block.threads} * kRunBytes + plan.list_bytes + 8 * (2 + block.threads / kWarp);
+  if (plan.bits != Bits::none) {
+    const int64_t warps = ceil_div(args.cols, 32) * ceil_div(args.rows, kClearRows);
+    plan.clearing = {.blocks = ceil_div(warps, kClearThreads / kWarp), .threads = kClearThreads, .early_start = true};
+  }
+  if (block.threads > kMostRunThreads || !check_grid(plan.grid, device).ok())
+    plan.status = unsupported("the row is too wide, or k too large, for this variant");
+}
+
 void plan_radix(const TopkForward& args, const Device& device, ForwardPlan& plan) {
   Grid& grid = plan.grid;
   while (grid.cluster < device.largest_cluster && 2 * args.rows * grid.cluster <= device.multiprocessors)
@@ -139,6 +195,8 @@ ForwardPlan plan_variant(const TopkForward& args, const Tuning& tuning, const De
                      .bits = args.out.bitmatrix == nullptr ? Bits::none : Bits::in_registers};
   if (tuning.kernel == Kernel::radix)
     plan_radix(args, device, chosen);
+  else if (tuning.kernel == Kernel::sieve)
+    plan_sieve(args, device, chosen);
   else if (tuning.kernel == Kernel::narrow_bisection || tuning.kernel == Kernel::wide_bisection)
     plan_bisection(args, device, chosen);
   else if (!fits_registers(args))
@@ -210,13 +268,16 @@ int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool stag
 }
 
 ForwardPlan plan(const TopkForward& args, const Device& device) {
-  const Tuning* tuning =
-      args.variant == nullptr ? &preferred_tuning(args, device) : find_variant(kTunings, args.variant);
-  if (tuning == nullptr) return {.status = unknown_variant()};
+  const Tuning* named = args.variant == nullptr ? nullptr : find_variant(kTunings, args.variant);
+  if (args.variant != nullptr && named == nullptr) return {.status = unknown_variant()};
   if (args.given_indices != nullptr || args.given_indices32 != nullptr) return plan_given(args);
-  const ForwardPlan chosen = plan_variant(args, *tuning, device);
-  return chosen.status.ok() || args.variant != nullptr ? chosen
-                                                       : plan_variant(args, *find_variant(kTunings, "radix"), device);
+  if (named != nullptr) return plan_variant(args, *named, device);
+  if (suits_sieve(args, device)) {
+    const ForwardPlan sieved = plan_variant(args, *find_variant(kTunings, "sieve"), device);
+    if (sieved.status.ok()) return sieved;
+  }
+  const ForwardPlan chosen = plan_variant(args, preferred_tuning(args, device), device);
+  return chosen.status.ok() ? chosen : plan_variant(args, *find_variant(kTunings, "radix"), device);
 }
 
 ScatterPlan plan(const Scatter& args, const Device& device) {

@@ -32,23 +32,27 @@ int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool stag
 constexpr int slots_for(int64_t count) { return count <= 4 ? 4 : static_cast<int>(next_power_of_two(count)); }
 
 // Where a row's words of the bitmatrix are put together.
+inline constexpr int kClearThreads = 256;
+inline constexpr int kClearRows = 512;  // Of one word of the bitmatrix, that a warp clears.
+
 enum class Bits { none, in_registers, in_shared_memory };
 
 struct ForwardPlan {
-  enum class Kernel { network, warp, narrow_bisection, wide_bisection, radix, given };
+  enum class Kernel { network, warp, narrow_bisection, wide_bisection, sieve, radix, given };
   Status status;  // Its detail names the variant.
   Kernel kernel = Kernel::network;
   Grid grid;
   Bits bits = Bits::none;
-  int slots = 0;  // Keys in a lane's registers.
-  int lane_shift = 0;
+  int slots = 0;        // Keys in a lane's registers.
+  int lane_shift = 0;   // So many lanes, as a power of two, share a row or a sieve's stretch.
   bool ragged = false;  // Loads must take one element at a time.
   // For the networks.
   int tile_bytes = 0;
   Staging staging;
   int64_t prefetching_blocks = 0;  // So many ask L2 for their own rows before the previous kernel ends.
   int rows_ahead = 0;              // If positive, a warp also asks for the rows that lie so far after its own.
-  int list_bytes = 0;              // Of a block's selected columns, in a bisection.
+  int list_bytes = 0;              // Of a block's selected columns, in a bisection or a sieve.
+  Grid clearing{.blocks = 0};      // Of the bitmatrix, before a sieve.
   int stretch = 0;                 // Groups that one warp owns in a radix selection.
 };
 

@@ -28,6 +28,18 @@ def test_part_of_the_sweep_passes(family, architecture, shard):
     assert passed >= 10 and failed == 0 and read_rows("out.csv")[0]["device"].endswith(f"planning as {architecture}")
 
 
+def test_the_sieve_keeps_ties_in_order_on_rows_that_start_and_end_inside_a_vector():
+    case = ["--rows", 3, "--cols", "9,50257", "--k", 9, "--values", "normal,ties,masked,some_nan", "--offset", 3]
+    run = ["--lengths", "0,1", "--dtype", "bf16,fp32", "--impl", "tuned", "--variant", "sieve", "--once"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (32, 0, 0)
+
+
+def test_narrow_sse_rows_share_a_warp_even_in_the_last_block():
+    case = ["--batch", 1, "--tokens", 37, "--heads", 1, "--head-dim", "8,64,136", "--partitions", "4,11"]
+    run = ["--impl", "tuned", "--variant", "halves,quarters,eighths", "--once"]
+    assert counts(emulated("validate", "--op", "sse_bwd", *case, *run)) == (18, 0, 0)
+
+
 def test_the_recurrent_kernels_pass_at_each_size():
     sizes = ["--tokens", 37, "--heads", 1, "--head-dim", "5,64,100,256", "--value-dim", "20,130", "--dtype", "fp32"]
     assert counts(emulated("validate", "--op", "rwkv7_fwd,rwkv7_dplr_bwd", *sizes, "--impl", "tuned", "--once")) == (
