@@ -99,6 +99,12 @@ std::vector<Point> sweep(Random& random, int64_t most_cols, const std::function<
     vary(point);
     points.push_back(point);
   }
+  // More wide rows than a GPU has multiprocessors, as when a batch samples from a vocabulary.
+  for (const int64_t cols : {32767, 40000, 50257}) {
+    if (cols > most_cols) break;
+    points.push_back(shape(150, cols, random.pick({8, 50, 200}), {}, random.dtype()));
+    vary(points.back());
+  }
   return points;
 }
 
