@@ -56,11 +56,14 @@ const Tuning& preferred_loads(const Row& row) {
   return kForwardTunings[(row.rounds + 1) % 4 < 2 ? 2 : 1];
 }
 
-const Tuning& preferred_block(const Row& row, int64_t tokens, const Device& device) {
-  if (tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
+const Tuning& preferred_block(const Row& row, const SseShape& shape, const Device& device) {
+  if (shape.tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
   for (const int narrow : {4, 3, 2}) {
     if (row.chunks <= kBackwardTunings[narrow].lanes) return kBackwardTunings[narrow];
   }
+  // One or two warps with a quarter of their lanes idle finish sooner than blocks start. Halves route in every round.
+  if (row.rounds <= 2 && 4 * row.chunks <= 3 * row.rounds * kWarp && shape.partitions <= kHalfWarp)
+    return kBackwardTunings[2];
   return kBackwardTunings[row.rounds <= kMostPrefetchedRounds ? 1 : 0];
 }
 
@@ -102,8 +105,8 @@ Plan plan(const SseBackward& args, const Device& device) {
   const SseShape& shape = args.shape;
   const Row row(shape, aligned_to(16, args.q, args.k, args.dq_out, args.dk_out, args.dv_out, args.dg_out, args.dq,
                                   args.dk, args.dv, args.dg));
-  const Tuning* tuning = args.variant == nullptr ? &preferred_block(row, shape.tokens, device)
-                                                 : find_variant(kBackwardTunings, args.variant);
+  const Tuning* tuning =
+      args.variant == nullptr ? &preferred_block(row, shape, device) : find_variant(kBackwardTunings, args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
   int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
   // With many tokens small blocks are best, as long as no warp idles in the last round.
