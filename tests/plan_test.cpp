@@ -101,6 +101,21 @@ TEST(Plans, TopkGivesEachOfAFewNarrowRowsAWarp) {
     EXPECT_STREQ(topk::plan(TopkForward{.rows = 128, .cols = 128, .k = k}, h100()).status.detail, "warp");
 }
 
+TEST(Plans, TopkSievesBatchesOfRowsThatAreMuchWiderThanK) {
+  const auto kernel = [](int64_t rows, int cols, int k, DType dtype = DType::bf16, const Device& device = h100()) {
+    TopkForward args{.dtype = dtype, .rows = rows, .cols = cols, .k = k, .x = memory};
+    args.x_stride = cols;
+    return topk::plan(args, device).status.detail;
+  };
+  for (const int cols : {32000, 50257, 151936}) EXPECT_STREQ(kernel(2048, cols, 50), "sieve");
+  EXPECT_STREQ(kernel(64, 151936, 50), "sieve");
+  EXPECT_STREQ(kernel(16384, 8192, 32, DType::fp32), "sieve");
+  EXPECT_STREQ(kernel(8192, 24000, 8), "lanes16");
+  EXPECT_STREQ(kernel(4096, 32768, 2048), "bisect");
+  EXPECT_STREQ(kernel(8, 151936, 50), "bisect");
+  EXPECT_STREQ(kernel(8, 151936, 50, DType::bf16, find_variant(kKnownDevices, "sm_80")->device), "sieve");
+}
+
 TEST(Plans, TopkFetchesAheadOnlyForLongAlignedRows) {
   const auto plan_for = [](int cols, const void* x) {
     TopkForward args{.dtype = DType::bf16, .rows = 1 << 18, .cols = cols, .k = 16, .x = x};
@@ -180,6 +195,19 @@ TEST(Plans, SseGivesHalfAWarpToRowsThatNeedNoMore) {
     EXPECT_EQ(sse::plan(SseForward{.shape = shape}, h100()).lanes, lanes);
     EXPECT_EQ(sse::plan(SseBackward{.shape = shape}, h100()).lanes, lanes);
   }
+}
+
+TEST(Plans, SseBackwardSharesAWarpAmongShortRows) {
+  const auto lanes = [](int width, int partitions) {
+    return sse::plan(SseBackward{.shape = {DType::bf16, false, 100000, 1, width, width, partitions}}, h100()).lanes;
+  };
+  EXPECT_EQ(lanes(32, 4), 4);
+  EXPECT_EQ(lanes(64, 4), 8);
+  for (const int width : {136, 192, 264, 384}) {
+    EXPECT_EQ(lanes(width, 4), sse::kHalfWarp);
+    EXPECT_EQ(lanes(width, 64), kWarp);
+  }
+  for (const int width : {256, 512, 576}) EXPECT_EQ(lanes(width, 4), kWarp);
 }
 
 TEST(Plans, SseLeavesNoWarpAShortPiece) {

@@ -39,8 +39,9 @@ constexpr Tuning kTunings[] = {
 constexpr int kWidestWarpRow = 1024;
 constexpr int kUsualRunThreads = 512;  // Leaves room for another block, whose loads hide this one's rounds.
 constexpr int kFewestSliceColumns = 4096;
-constexpr int kFewestSieveThreads = 128, kBusySieveThreads = 512;
-constexpr int kLeastSieveGain = 3;
+constexpr int kBusySieveThreads = 512;
+constexpr int kLeastSieveGain = 4;
+constexpr int kMostCheapRuns = 256;      // Of a 16-bit row, whose bisection takes fewer rounds than one in fp32.
 constexpr int kMostShortSegments = 512;  // Of a sort.
 constexpr int kShortRowBytes = 64;
 constexpr int kLongRowBytes = 1024;
@@ -71,8 +72,7 @@ SieveBlock sieve_block(const TopkForward& args, const Device& device) {
   const int size = size_of(args.dtype);
   const int64_t vectors = ceil_div(int64_t{args.cols} * size + (rows_are_aligned(args, 16) ? 0 : 16 - size), 16);
   const int64_t fewest =
-      std::clamp<int64_t>(ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(args.rows, 1)),
-                          kFewestSieveThreads, kBusySieveThreads);
+      ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(args.rows, device.multiprocessors));
   const auto threads_for = [&](int shift) {
     const int64_t bytes = std::max(ceil_div(vectors, 1 << shift) * size, int64_t{16} * args.k << shift);
     return static_cast<int>(round_up(std::max(ceil_div(bytes, kRunBytes), fewest), kWarp));
@@ -82,16 +82,24 @@ SieveBlock sieve_block(const TopkForward& args, const Device& device) {
   return {shift, threads_for(shift)};
 }
 
-// It selects twice, so it must hold much less than a bisection would. A cluster is quicker over one of a few rows.
+bool has_few_rows(const TopkForward& args, const Device& device) { return args.rows <= 4 * device.multiprocessors; }
+
 bool suits_sieve(const TopkForward& args, const Device& device) {
-  return runs_of(args) > kUsualRunThreads &&
-         runs_of(args) >= int64_t{kLeastSieveGain} * sieve_block(args, device).threads &&
-         (args.rows >= device.multiprocessors || device.largest_cluster == 1);
+  const bool fp32 = args.dtype == DType::fp32;
+  const int64_t runs = runs_of(args);
+  // Only the largest network in fp32 is slower than a sieve.
+  if (fits_registers(args) && !has_few_rows(args, device) && !(fp32 && slots_for(args.k) == kMostSlots)) return false;
+  // It selects twice, so it must hold much less than a bisection would.
+  if (runs < int64_t{kLeastSieveGain} * sieve_block(args, device).threads || (!fp32 && runs <= kMostCheapRuns))
+    return false;
+  // Clusters are quicker where a block for each row would leave much of the chip idle.
+  const int multiprocessors_per_row = runs > kLeastSieveGain * kBusySieveThreads ? 3 : 1;
+  return args.rows * multiprocessors_per_row >= device.multiprocessors || device.largest_cluster == 1;
 }
 
 const Tuning& preferred_tuning(const TopkForward& args, const Device& device) {
   const bool narrow = args.cols <= kWidestWarpRow;
-  const bool few = args.rows <= 4 * device.multiprocessors;
+  const bool few = has_few_rows(args, device);
   // The networks give a row one warp at most, which is too little for a few wide ones.
   if (!fits_registers(args) || (few && args.cols > kFewestSliceColumns))
     return *find_variant(kTunings, runs_of(args) <= kWarp ? "bisect_narrow" : "bisect");

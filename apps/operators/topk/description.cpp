@@ -99,10 +99,10 @@ std::vector<Point> sweep(Random& random, int64_t most_cols, const std::function<
     vary(point);
     points.push_back(point);
   }
-  // More wide rows than a GPU has multiprocessors, as when a batch samples from a vocabulary.
-  for (const int64_t cols : {32767, 40000, 50257}) {
+  // A batch that samples from a vocabulary, and is large enough for a block to take each row.
+  for (const int64_t cols : {131080, 140001, 151936}) {
     if (cols > most_cols) break;
-    points.push_back(shape(150, cols, random.pick({8, 50, 200}), {}, random.dtype()));
+    points.push_back(shape(48, cols, random.pick({8, 50, 200}), {}, random.dtype()));
     vary(points.back());
   }
   return points;
