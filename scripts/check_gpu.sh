@@ -97,7 +97,7 @@ stage_racecheck() {
   sanitized racecheck --op topk_fwd --rows 3 --cols 50257 --k 50 --values normal,ties --impl tuned --variant sieve
   sanitized racecheck --op topk_routing --rows 300 --cols 8192 --k 8 --impl tuned
   sanitized racecheck --op router --rows 3,9000 --cols 60,256 --impl tuned
-  sanitized racecheck --op sse --batch 1 --tokens 1201 --heads 1,2,4 --head-dim 32 --partitions 2,40 --impl tuned
+  sanitized racecheck --op sse --batch 1 --tokens 1201 --heads 1,2,4,5 --head-dim 32 --partitions 2,40 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
   sanitized racecheck --op rwkv7_bwd --tokens 70 --heads 1 --head-dim 30,128,256 --dtype fp32 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 130 --heads 133 --impl tuned
