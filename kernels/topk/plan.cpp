@@ -145,6 +145,14 @@ void plan_warp(const TopkForward& args, ForwardPlan& plan) {
   if (plan.slots > kMostPerLane) plan.status = unsupported("the warp variant takes at most 1024 columns");
 }
 
+// The shared memory of a HeldRow, whose lists have `listed` positions in all.
+void reserve_held_row(int64_t listed, ForwardPlan& plan) {
+  Grid& grid = plan.grid;
+  plan.list_bytes = static_cast<int>(round_up(2 * listed, 16));
+  grid.shared_bytes =
+      int64_t{grid.threads} * kRunBytes + plan.list_bytes + 8 * (2 + grid.threads / kWarp * grid.cluster);
+}
+
 void plan_bisection(const TopkForward& args, const Device& device, ForwardPlan& plan) {
   const int64_t runs = runs_of(args);
   Grid& grid = plan.grid;
@@ -165,9 +173,7 @@ void plan_bisection(const TopkForward& args, const Device& device, ForwardPlan& 
     listed = int64_t{args.k} * (grid.threads >> plan.lane_shift);
   }
   plan.ragged = !rows_are_aligned(args, 16);
-  plan.list_bytes = static_cast<int>(round_up(2 * listed, 16));
-  grid.shared_bytes =
-      int64_t{grid.threads} * kRunBytes + plan.list_bytes + 8 * (2 + grid.threads / kWarp * grid.cluster);
+  reserve_held_row(listed, plan);
   if ((plan.kernel == Kernel::narrow_bisection && runs > kWarp) || !check_grid(grid, device).ok())
     plan.status = unsupported("the row is too wide for this variant");
 }
@@ -175,10 +181,9 @@ void plan_bisection(const TopkForward& args, const Device& device, ForwardPlan& 
 void plan_sieve(const TopkForward& args, const Device& device, ForwardPlan& plan) {
   const SieveBlock block = sieve_block(args, device);
   plan.lane_shift = block.shift;
-  plan.list_bytes = static_cast<int>(round_up(int64_t{4} * args.k, 16));
   plan.grid.blocks = args.rows;
   plan.grid.threads = block.threads;
-  plan.grid.shared_bytes = int64_t{block.threads} * kRunBytes + plan.list_bytes + 8 * (2 + block.threads / kWarp);
+  reserve_held_row(int64_t{2} * args.k, plan);  // The stretches, and the winners.
   if (plan.bits != Bits::none) {
     const int64_t warps = ceil_div(args.cols, 32) * ceil_div(args.rows, kClearRows);
     plan.clearing = {.blocks = ceil_div(warps, kClearThreads / kWarp), .threads = kClearThreads, .early_start = true};

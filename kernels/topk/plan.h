@@ -31,10 +31,10 @@ Staging staging_for(const void* x, DType dtype, int cols, int lane_shift);
 int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool staged, const Device& device);
 constexpr int slots_for(int64_t count) { return count <= 4 ? 4 : static_cast<int>(next_power_of_two(count)); }
 
-// Where a row's words of the bitmatrix are put together.
 inline constexpr int kClearThreads = 256;
 inline constexpr int kClearRows = 512;  // Of one word of the bitmatrix, that a warp clears.
 
+// Where a row's words of the bitmatrix are put together.
 enum class Bits { none, in_registers, in_shared_memory };
 
 struct ForwardPlan {
