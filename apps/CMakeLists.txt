@@ -15,10 +15,12 @@ add_custom_target(warpgauge_build_info BYPRODUCTS ${build_info} VERBATIM
 file(GLOB_RECURSE harness CONFIGURE_DEPENDS harness/*.cpp)
 file(GLOB_RECURSE operators CONFIGURE_DEPENDS operators/*.cpp)
 file(GLOB cli CONFIGURE_DEPENDS cli/*.cpp)
+list(FILTER cli EXCLUDE REGEX "/main\\.cpp$")
 if(WARPGAUGE_HAS_CUDA)
   list(FILTER harness EXCLUDE REGEX "/no_gpu\\.cpp$")
   list(APPEND harness harness/device/gpu_backend.cu)
 else()
+  list(FILTER harness EXCLUDE REGEX "/products_gpu\\.cpp$")
   list(FILTER operators EXCLUDE REGEX "_gpu\\.cpp$")
 endif()
 
@@ -32,33 +34,59 @@ else()
   list(FILTER harness EXCLUDE REGEX "/libraries\\.cpp$")
 endif()
 
-include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
-file(GLOB python_modules CONFIGURE_DEPENDS python/plugin_host/*.py python/warpgauge/plugin.py)
-embed_python(${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp ${python_modules})
-
-add_library(warpgauge_harness STATIC ${harness} ${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp)
-target_link_libraries(warpgauge_harness PRIVATE $<TARGET_NAME_IF_EXISTS:warpgauge_plugin_api>)
+add_library(warpgauge_harness STATIC ${harness})
 target_include_directories(warpgauge_harness PUBLIC .)
 target_link_libraries(warpgauge_harness PUBLIC fmt::fmt Threads::Threads
-                      PRIVATE benchmark::benchmark HDF5::HDF5 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+                      PRIVATE benchmark::benchmark HDF5::HDF5 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS}
+                              $<TARGET_NAME_IF_EXISTS:warpgauge_plugin_api>)
 
 add_library(warpgauge_operators STATIC ${operators} ${build_info})
 add_dependencies(warpgauge_operators warpgauge_build_info)
 target_link_libraries(warpgauge_operators PUBLIC warpgauge_harness warpgauge_reference)
 
-if(WARPGAUGE_HAS_CUDA)
-  target_link_libraries(warpgauge_harness PUBLIC CUDA::cudart_static CUDA::cublas)
-  target_link_libraries(warpgauge_operators PUBLIC warpgauge_baselines)
-  target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_WITH_CUDA)
-endif()
-
-if(TARGET warpgauge::nccl)
-  target_link_libraries(warpgauge_operators PRIVATE warpgauge::nccl)
-  target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_WITH_NCCL)
-endif()
-
 add_library(warpgauge_cli OBJECT ${cli})
 target_link_libraries(warpgauge_cli PUBLIC warpgauge_operators PRIVATE CLI11::CLI11)
-add_executable(warpgauge)
-target_link_libraries(warpgauge PRIVATE warpgauge_cli)
-set_target_properties(warpgauge PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)
+target_compile_options(warpgauge_cli PRIVATE -O0)  # CLI11 is large, and runs once.
+
+# Parsing these takes the compiler longer than most of our files do.
+set(headers algorithm filesystem functional map random set sstream fmt/ranges.h)
+list(TRANSFORM headers REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
+target_precompile_headers(warpgauge_harness PRIVATE ${headers})
+target_precompile_headers(warpgauge_cli PRIVATE ${headers})
+target_precompile_headers(warpgauge_operators PRIVATE ${headers} <Eigen/Core>)
+set_target_properties(warpgauge_harness warpgauge_operators warpgauge_cli warpgauge_reference PROPERTIES
+                      POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+# cuBLAS and NCCL are bound at run time: see harness/device/late_libraries.h.
+if(WARPGAUGE_HAS_CUDA)
+  target_link_libraries(warpgauge_harness PUBLIC CUDA::cudart_static)
+  target_link_libraries(warpgauge_operators PUBLIC warpgauge_baselines)
+  target_compile_definitions(warpgauge_harness PRIVATE WARPGAUGE_CUBLAS="${CUDA_cublas_LIBRARY}.${CUDAToolkit_VERSION_MAJOR}")
+  target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_WITH_CUDA)
+endif()
+if(TARGET warpgauge_nccl)
+  target_sources(warpgauge_operators PRIVATE $<TARGET_OBJECTS:warpgauge_nccl>)
+  target_include_directories(warpgauge_operators PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_NCCL="${NCCL_LIBRARY}.2")
+endif()
+
+set(libexec ${PROJECT_BINARY_DIR}/libexec)
+file(MAKE_DIRECTORY ${libexec}/warpgauge)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/warpgauge/plugin ${libexec}/warpgauge/plugin SYMBOLIC)
+
+# Makes the command `name`, and the library that it loads, from the verbs and these further libraries.
+function(add_program name)
+  add_library(${name}_library MODULE $<TARGET_OBJECTS:warpgauge_cli>)
+  target_link_libraries(${name}_library PRIVATE ${ARGN} warpgauge_operators)
+  target_link_options(${name}_library PRIVATE LINKER:-z,lazy,--exclude-libs,ALL)
+  set_target_properties(${name}_library PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH_USE_LINK_PATH ON
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/warpgauge)
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/apps/cli/main.cpp)
+  add_dependencies(${name} ${name}_library)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/apps)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_compile_definitions(${name} PRIVATE WARPGAUGE_LIBRARY="warpgauge/lib${name}.so")
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
+add_program(warpgauge)

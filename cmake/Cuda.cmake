@@ -1,4 +1,4 @@
-# Sets WARPGAUGE_HAS_CUDA, and enables CUDA for one architecture: this machine's GPU, or else sm_90.
+# Sets WARPGAUGE_HAS_CUDA, and enables CUDA for this machine's GPUs, or else sm_90.
 set(WARPGAUGE_HAS_CUDA OFF)
 if(NOT WARPGAUGE_CUDA)
   return()
@@ -14,12 +14,8 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE capability ERROR_QUIET)
-  set(architecture 90)
-  if(capability MATCHES "^([0-9]+)\\.([0-9])" AND CMAKE_MATCH_1 GREATER_EQUAL 8)
-    set(architecture "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
-  endif()
-  set(CMAKE_CUDA_ARCHITECTURES ${architecture} CACHE STRING "GPU architectures, 80 or later")
+  include(${CMAKE_CURRENT_LIST_DIR}/Architectures.cmake)
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPU architectures, 80 or later")
 endif()
 
 enable_language(CUDA)

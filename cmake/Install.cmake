@@ -15,6 +15,7 @@ endif()
 
 if(TARGET warpgauge)
   install(TARGETS warpgauge)
+  install_private_files(${CMAKE_INSTALL_BINDIR}/../libexec/warpgauge)
   install(PROGRAMS scripts/main_job.sh TYPE BIN RENAME warpgauge-main-job)
   install(DIRECTORY apps/plugin/ TYPE INCLUDE)
   install(DIRECTORY data docs examples DESTINATION share/warpgauge)

@@ -1,13 +1,6 @@
-add_library(warpgauge_kernels STATIC
-  common/device.cpp common/queries.cu
-  router/backward.cu router/blocks.cu router/forward.cu router/plan.cpp
-  rwkv7/chunked/backward.cu rwkv7/chunked/carry.cu rwkv7/chunked/forward.cu rwkv7/chunked/scan.cu
-  rwkv7/decode.cu rwkv7/few_tokens.cu rwkv7/plan.cpp
-  rwkv7/recurrent/backward.cu rwkv7/recurrent/forward.cu rwkv7/recurrent/sweeps.cu rwkv7/rwkv7.cu
-  softmax/plan.cpp softmax/softmax.cu
-  sse/backward.cu sse/forward.cu sse/plan.cpp
-  topk/backward.cu topk/counting_sort.cu topk/forward.cu topk/plan.cpp topk/routing.cu
-)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cu *.cpp)
+list(FILTER sources EXCLUDE REGEX "/baselines/[^/]*$|/all_gather\\.cu$")
+add_library(warpgauge_kernels STATIC ${sources})
 add_library(warpgauge::kernels ALIAS warpgauge_kernels)
 set_target_properties(warpgauge_kernels PROPERTIES EXPORT_NAME kernels POSITION_INDEPENDENT_CODE ON)
 target_include_directories(warpgauge_kernels PRIVATE .
@@ -29,6 +22,7 @@ endif()
 if(WARPGAUGE_PROGRAM)
   file(GLOB baselines CONFIGURE_DEPENDS baselines/*.cu)
   add_library(warpgauge_baselines STATIC ${baselines})
+  set_target_properties(warpgauge_baselines PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(warpgauge_baselines PUBLIC .)
-  target_link_libraries(warpgauge_baselines PUBLIC warpgauge::kernels CUDA::cublas)
+  target_link_libraries(warpgauge_baselines PUBLIC warpgauge::kernels)
 endif()

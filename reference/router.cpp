@@ -56,7 +56,7 @@ Matrix gate_weights(const Matrix& scores, const Indices& ids, const Gate& gate) 
 GateGradient gate_backward(const Matrix& x, const Indices& ids, const Matrix& dweights, const Gate& gate) {
   const bool is_softmax = gate.score == Score::softmax;
   const Matrix all = scores(x, gate.score);
-  const Matrix chosen = is_softmax && gate.renormalize ? softmax_of_slots(x, ids) : gather(all, ids);
+  const Matrix chosen = gather(all, ids);
   const Matrix slopes =
       is_softmax ? chosen : gather(x.unaryExpr([&](double one) { return slope(gate.score, one); }), ids);
   const Matrix upstream = (ids.array() >= 0).select(gate.scale * dweights, 0);
@@ -67,8 +67,10 @@ GateGradient gate_backward(const Matrix& x, const Indices& ids, const Matrix& dw
             is_softmax ? Matrix(dot.asDiagonal() * all) : Matrix::Zero(x.rows(), x.cols())};
   const Eigen::VectorXd inverse = (chosen.rowwise().sum().array() + kLeastSum).inverse();
   const Eigen::VectorXd mean = dot.cwiseProduct(inverse);
-  return {scatter(inverse.asDiagonal() * direct, ids, x.cols()),
-          scatter(mean.cwiseProduct(inverse).asDiagonal() * slopes, ids, x.cols())};
+  Matrix through_sum = scatter(mean.cwiseProduct(inverse).asDiagonal() * slopes, ids, x.cols());
+  // Dividing by the chosen scores cancels softmax's own sum, but for the share of the divisor that is kLeastSum.
+  if (is_softmax) through_sum += (kLeastSum * mean.cwiseProduct(inverse)).asDiagonal() * all;
+  return {scatter(inverse.asDiagonal() * direct, ids, x.cols()), through_sum};
 }
 
 Index block_count(Index entries, Index cols, Index block) { return (entries + cols * (block - 1) + block - 1) / block; }

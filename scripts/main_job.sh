@@ -9,11 +9,9 @@ data=${3:-$here/../share/warpgauge/data}
 
 "$program" validate "$data"
 
-partial=$(mktemp -d)
-trap 'rm -rf "$partial"' EXIT
 bench() {
   echo
-  "$program" bench "$@" --csv "$partial/report.csv" --merge
+  "$program" bench "$@" --csv "$report" --merge
 }
 bench --fixture "$data/softmax_fwd.gpt2_logits.h5" --fixture "$data/softmax_fwd.gpt2_attention.h5"
 bench softmax_fwd --rows 320 --cols 50257
@@ -21,6 +19,4 @@ bench topk_fwd --rows 32768 --cols 128 --k 4
 bench sse_fwd --tokens 1024 --heads 8 --head-dim 128
 bench rwkv7_fwd --tokens 512 --heads 64
 
-cp "$partial/report.csv" "$report.tmp"
-mv "$report.tmp" "$report"
 printf '\nWrote %s\n' "$report"

@@ -8,6 +8,10 @@ endif()
 add_executable(unit_tests ${unit_tests})
 target_compile_options(unit_tests PRIVATE -O1)
 target_link_libraries(unit_tests PRIVATE warpgauge_operators GTest::gtest_main)
+# Linking these, which the program binds late, shows that no symbol is missing.
+target_link_options(unit_tests PRIVATE LINKER:--no-as-needed)
+target_link_libraries(unit_tests PRIVATE $<TARGET_NAME_IF_EXISTS:CUDA::cublas> $<TARGET_NAME_IF_EXISTS:CUDA::cublasLt>
+                      $<TARGET_NAME_IF_EXISTS:warpgauge::nccl>)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(WARPGAUGE_HAS_CUDA)

@@ -7,6 +7,7 @@
 #include "router/plan.h"
 #include "softmax/plan.h"
 #include "sse/plan.h"
+#include "topk/plan.h"
 #include "warpgauge/softmax.h"
 
 namespace warpgauge {
@@ -91,7 +92,7 @@ TEST(Plans, TopkFits) {
     args.k = up_to(random, std::min(args.cols, 4096));
     args.x_stride = args.cols + random.pick({0, 0, 1});
     if (random.between(0, 1) == 0) args.out.bitmatrix = reinterpret_cast<uint32_t*>(memory);
-    const topk::ForwardPlan plan = topk::plan(args, device);
+    const topk::Plan plan = topk::plan(args, device);
     return Choice{plan.status, plan.grid};
   });
 }
@@ -122,18 +123,19 @@ TEST(Plans, TopkFetchesAheadOnlyForLongAlignedRows) {
     args.x_stride = cols;
     return topk::plan(args, h100());
   };
-  EXPECT_GT(plan_for(514, memory).rows_ahead, 0);
-  EXPECT_EQ(plan_for(514, memory).rows_ahead * 514 * 2 % 16, 0);
-  EXPECT_EQ(plan_for(514, memory + 4).rows_ahead, 0);
-  EXPECT_EQ(plan_for(256, memory).rows_ahead, 0);
-  EXPECT_EQ(plan_for(60, memory).prefetching_blocks, plan_for(60, memory).grid.blocks);
+  const auto network = [&](int cols, const void* x) { return std::get<topk::NetworkPlan>(plan_for(cols, x).kernel); };
+  EXPECT_GT(network(514, memory).rows_ahead, 0);
+  EXPECT_EQ(network(514, memory).rows_ahead * 514 * 2 % 16, 0);
+  EXPECT_EQ(network(514, memory + 4).rows_ahead, 0);
+  EXPECT_EQ(network(256, memory).rows_ahead, 0);
+  EXPECT_EQ(network(60, memory).prefetching_blocks, plan_for(60, memory).grid.blocks);
 }
 
 TEST(Plans, GradientsOfSelectionsFit) {
   check_plans(topk_backward_variant, [](Random& random, DType dtype, const Device& device) {
     const int cols = width(random, 1 << 20);
-    const topk::ScatterPlan plan =
-        topk::plan(topk::Scatter{dtype, rows_for(random, cols), cols, up_to(random, cols), nullptr}, device);
+    const select::ScatterPlan plan =
+        select::plan(select::Scatter{dtype, rows_for(random, cols), cols, up_to(random, cols), nullptr}, device);
     return Choice{plan.status, plan.grid};
   });
 }
@@ -144,7 +146,7 @@ TEST(Plans, SortsFit) {
     for (int round = 0; round < 500; ++round) {
       const int64_t count = up_to(random, 1 << 30);
       const int cols = up_to(random, kTopkMostCols);
-      const topk::SortPlan plan = topk::plan_sort(count, cols, up_to(random, 1 << 20), device);
+      const select::SortPlan plan = select::plan_sort(count, cols, up_to(random, 1 << 20), device);
       ASSERT_GE(topk_routing_workspace({.count = count, .cols = cols}), sizeof(int32_t) * cols * (plan.segments + 1))
           << name << ' ' << round;
       ASSERT_TRUE(check_grid(plan.parts, device).ok() && check_grid(plan.columns, device).ok()) << name << ' ' << round;
@@ -153,9 +155,9 @@ TEST(Plans, SortsFit) {
 }
 
 TEST(Plans, SortsShortenSegmentsOnlyForIdleMultiprocessors) {
-  EXPECT_EQ(topk::plan_sort(32768, 128, 0, h100()).per_thread, 4);
-  EXPECT_EQ(topk::plan_sort(262144, 128, 0, h100()).per_thread, topk::kSortPerThread);
-  EXPECT_EQ(topk::plan_sort(131072, 16384, 0, h100()).per_thread, topk::kSortPerThread);
+  EXPECT_EQ(select::plan_sort(32768, 128, 0, h100()).per_thread, 4);
+  EXPECT_EQ(select::plan_sort(262144, 128, 0, h100()).per_thread, select::kSortPerThread);
+  EXPECT_EQ(select::plan_sort(131072, 16384, 0, h100()).per_thread, select::kSortPerThread);
 }
 
 TEST(Plans, RouterFits) {

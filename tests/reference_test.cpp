@@ -3,6 +3,7 @@
 #include <numeric>
 #include <span>
 
+#include "harness/check/buffers.h"
 #include "harness/device/backend.h"
 #include "operators/operators.h"
 #include "reference/softmax.h"
@@ -35,7 +36,10 @@ void expect_gradient(Matrix& values, const Matrix& gradient, const std::function
 
 Part generated(const std::string& op, const harness::Numbers& axes) {
   static const harness::Operators operators = operators::all_operators();
-  return generated_part(make_case(find_operator(operators, op), axes, harness::Element::fp32, 1));
+  Part part{make_case(find_operator(operators, op), axes, harness::Element::fp32, 1)};
+  harness::Backend& host = harness::host_backend();
+  part.read_inputs(host, harness::views_of(drawn_inputs(host, part, harness::Draw::own)));
+  return part;
 }
 
 TEST(Reference, SoftmaxTreatsInfinitiesAsPyTorchDoes) {

@@ -9,7 +9,7 @@ std::string mismatch(Element type, const std::vector<double>& got, const std::ve
                      const Expectation& rule = {}) {
   const Shape shape{2, std::ssize(got) / 2};
   const TensorSpec spec{.name = "y", .type = type, .axes = {"rows", "cols"}, .shape = shape};
-  return compare_whole(spec, {shape, got}, {shape, want}, rule, {default_tolerance(type)}).mismatch;
+  return compare_whole(spec, {shape, got}, {shape, want}, rule, {info_of(type).tolerance}).mismatch;
 }
 
 TEST(Tolerance, HasNoAbsoluteAllowance) { EXPECT_NE(mismatch(Element::fp32, {0, 0}, {1e-30, 1e-30}), ""); }
@@ -33,6 +33,22 @@ TEST(Tolerance, ALoudSliceDoesNotHideAQuietOne) {
   const std::vector<double> got{0, 0, 1000, 1000}, want{1, 1, 1000, 1000};
   EXPECT_EQ(mismatch(Element::bf16, got, want, {.scale_is_rms = true}), "");
   EXPECT_NE(mismatch(Element::bf16, got, want, {.slice_axes = {0}, .scale_is_rms = true}), "");
+}
+
+TEST(Tolerance, ALoudLineDoesNotHideTheRestOfItsSlice) {
+  const TensorSpec spec{.name = "o", .type = Element::bf16, .axes = {"H", "T", "V"}, .shape = {1, 4, 1}};
+  const auto passes = [&](const std::vector<double>& got) {
+    return compare_whole(spec, {spec.shape, got}, {spec.shape, {16384, 1, 1, 1}},
+                         {.slice_axes = {0}, .splits_by_loudness = true, .scale_is_rms = true},
+                         {.tolerance = 8e-3,
+                          .sensitivity =
+                              [] {
+                                return std::vector{8.0, 1e-3, 1e-3, 1e-3};
+                              }})
+        .passes();
+  };
+  EXPECT_TRUE(passes({16400, 1, 1, 1.005}));
+  EXPECT_FALSE(passes({16384, 0, 0, 0}));
 }
 
 TEST(Tolerance, ASensitiveSliceIsHeldToFourTimesItsChange) {

@@ -91,7 +91,7 @@ TEST(Trial, ANormOverManyPartsIsThatOfTheWholeTensor) {
 TEST(Trial, AQuietHeadIsJudgedByItself) {
   Case problem = make_case(find_operator(all(), "rwkv7_fwd"), {{"tokens", 20}, {"heads", 3}}, Element::bf16, 1);
   const auto head = [](const View& view) { return window(view, {0, 0, 1, 0}, {1, 20, 1, 64}); };
-  problem.given["r"] = {Element::bf16, generated_part(problem).values.at("r")};
+  problem.given["r"] = drawn_inputs(host_backend(), problem, Draw::own).at("r");
   scale(head(problem.given["r"].view), 1e-4);
   for (const double factor : {0, -1}) {
     const Result result =

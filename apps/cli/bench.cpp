@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "cli/run.h"
 #include "harness/base/errors.h"
 #include "harness/base/text.h"
@@ -7,25 +9,52 @@
 namespace warpgauge::cli {
 namespace {
 
-void add_speedups(Run& run, const std::string& baseline, Figure Result::*speedup) {
-  std::map<size_t, double> baseline_times;
-  for (const auto& [job, result, obstacle] : run.steps) {
-    if (result.impl == baseline && result.time_us) baseline_times[job] = *result.time_us;
-  }
-  for (auto& [job, result, obstacle] : run.steps) {
-    if (result.time_us && baseline_times.contains(job)) result.*speedup = baseline_times[job] / *result.time_us;
-  }
+constexpr size_t kMostCeilings = 4;
+
+// Shows the rate that bounds each row.
+std::string times_table(Results results) {
+  for (Result& result : results) (result.bound == Bound::compute ? result.gb_per_s : result.tflop_per_s).reset();
+  return format_text(table_of(
+      {"op", "case", "dtype", "impl", "status", "problem_check", "time_us", "noise_pct", "gb_per_s", "tflop_per_s",
+       "pct_of_roofline", "bound", "vs_naive", "vs_cublas", "vs_pytorch", "first_call_s", "kernel", "flags"},
+      results));
 }
 
-std::string times_table(const Results& results) {
-  return format_text(table_of({"op", "case", "dtype", "impl", "status", "time_us", "noise_pct", "gb_per_s",
-                               "pct_of_ceiling", "vs_naive", "vs_cublas", "first_call_s", "kernel", "flags"},
-                              results));
+std::string fastest_variants(const Run& run) {
+  std::map<std::pair<size_t, std::string>, std::vector<const Result*>> rivals;
+  for (const Finished& step : run.steps) {
+    const size_t colon = step.result.impl.find(':');
+    if (colon != std::string::npos) rivals[{step.job, step.result.impl.substr(0, colon)}].push_back(&step.result);
+  }
+  std::string text;
+  for (const auto& [key, results] : rivals) {
+    const Result& best = **std::ranges::min_element(
+        results, {}, [](const Result* result) { return result->time_us.value_or(HUGE_VAL); });
+    if (results.size() > 1 && best.time_us)
+      text += fmt::format("fastest right variant: {}, {:.3f} us\n", printable(best.title()), *best.time_us);
+  }
+  return text;
+}
+
+std::string ceilings(const Results& results) {
+  std::map<std::string, std::set<std::string>> devices;
+  for (const Result& result : results) {
+    if (!result.time_us) continue;
+    std::set<std::string>& known = devices[result.device];
+    if (result.ceiling_gb_per_s && known.empty())
+      known.insert(fmt::format(", ceiling {:.0f} GB/s", *result.ceiling_gb_per_s));
+    if (result.bound == Bound::compute && known.size() < kMostCeilings)
+      known.insert(fmt::format(", products {:.0f} TFLOP/s", result.ceiling_tflop_per_s.value_or(0)));
+  }
+  std::string text;
+  for (const auto& [device, known] : devices) text += fmt::format("timed on {}{}\n", device, fmt::join(known, ""));
+  return text;
 }
 
 std::string sweep_overview(const Run& run) {
   constexpr size_t kListed = 5;
-  const Results results = run.results();
+  Results results = run.results();
+  results.erase(results.begin(), results.begin() + std::ssize(run.resumed));
   std::string overview;
   for (const Ranking& ranking : rankings_of(results)) {
     const Result& first = *ranking.slowest_first.front();
@@ -47,20 +76,11 @@ std::string sweep_overview(const Run& run) {
 int bench(const Operators& operators, RunRequest request) {
   request.options.trial.timed = true;
   request.options.without_baselines = request.selection.sweep;
-  Run finished = run(operators, request);
-  for (Finished& step : finished.steps) step.result.flags.set(Flag::swept, request.selection.sweep);
-  add_speedups(finished, "naive", &Result::vs_naive);
-  add_speedups(finished, "cublas", &Result::vs_cublas);
+  const Run finished = run(operators, request);
   const Results ran = finished.results_that_ran();
-  std::string overview = request.selection.sweep ? sweep_overview(finished) : times_table(ran);
-  std::set<std::string> devices;
-  for (const Result& result : ran) {
-    if (!result.time_us) continue;
-    devices.insert(result.device +
-                   (result.ceiling_gb_per_s ? fmt::format(", ceiling {:.0f} GB/s", *result.ceiling_gb_per_s) : ""));
-  }
-  for (const std::string& device : devices) overview += "timed on " + device + "\n";
-  return conclude(request, finished, overview);
+  const std::string overview =
+      request.selection.sweep ? sweep_overview(finished) : times_table(ran) + fastest_variants(finished);
+  return conclude(request, finished, overview + ceilings(ran));
 }
 
 }  // namespace warpgauge::cli

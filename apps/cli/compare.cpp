@@ -21,15 +21,11 @@ std::string markdown(const Comparison& comparison, const Table& listed) {
 
 int compare(const CompareRequest& request) {
   std::vector<Recording> recordings = read_recordings(request.paths);
-  claim_destinations({{"--markdown", request.markdown}, {"--json", request.json}}, paths_of(recordings));
-  if (recordings.size() < 2)
-    refuse("compare needs a baseline and a new run, but was given one run: {}", recordings.front().name());
+  claim_destinations({{"--markdown", request.markdown, Destination::Kind::markdown},
+                      {"--json", request.json, Destination::Kind::verdicts_json}},
+                     paths_of(recordings));
   keep_implementations(recordings, request.implementations);
-  const Recording& base = recordings.front();
-  if (base.results().empty()) refuse("{}: it has no rows to compare against", base.name());
-  const Comparison comparison =
-      compare_runs(base, joined({recordings.begin() + 1, recordings.end()}), request.threshold_pct);
-  if (!comparison.is_decisive()) refuse("nothing to compare: no case ran in both reports ({})", comparison.counts());
+  const Comparison comparison = compare_runs(recordings, request.threshold_pct);
 
   std::vector<Change> listed = comparison.changes;
   std::erase_if(listed, [&](const Change& change) { return !request.all_rows && !change.is_notable(); });

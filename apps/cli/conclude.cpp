@@ -1,15 +1,11 @@
 #include <algorithm>
 
+#include "cli/reports.h"
 #include "cli/run.h"
+#include "cli/score.h"
 #include "harness/base/console.h"
 #include "harness/base/errors.h"
-#include "harness/base/files.h"
 #include "harness/base/text.h"
-#include "harness/report/columns.h"
-#include "harness/report/csv.h"
-#include "harness/report/json.h"
-#include "harness/report/junit.h"
-#include "harness/report/merge.h"
 
 namespace warpgauge::cli {
 namespace {
@@ -24,7 +20,7 @@ void print_findings(const Run& run) {
   std::set<std::string> remarks = run.notes;
   for (const Finished& step : run.steps) {
     const Result& result = step.result;
-    if (result.outcome == Outcome::skipped) ++skips[result.detail][result.impl];
+    if (result.outcome == Outcome::skipped) ++skips[result.detail][result.impl.empty() ? result.op : result.impl];
     if (result.outcome == Outcome::refused)
       warn("error: {}: {}\n", printable(result.label), printable_lines(result.detail));
     if (result.outcome == Outcome::pass && result.impl != kReference && !result.detail.empty())
@@ -39,37 +35,6 @@ void print_findings(const Run& run) {
   }
 }
 
-// Tries every destination, and returns what went wrong.
-std::vector<std::string> write_reports(const RunRequest& request, const Run& run) {
-  const Report report{column_names(request.options.trial.timed), run.results()};
-  const Tally tally = tally_of(report.results);
-  std::vector<std::string> errors;
-  const auto attempt = [&](const std::string& path, const std::function<void()>& write) {
-    try {
-      if (!path.empty()) write();
-    } catch (const std::exception& error) {
-      errors.emplace_back(error.what());
-    }
-  };
-  const auto write_csv = [&] {
-    if (!request.merge) return write_atomically(request.csv, format_csv(report));
-    std::vector<Rerun> reruns;
-    reruns.reserve(run.steps.size());
-    for (const Finished& step : run.steps)
-      reruns.push_back({step.result, !request.selection.paths.empty(), step.obstacle == Obstacle::none});
-    merge_into_file(request.csv, report.columns, reruns);
-  };
-  // A mistyped command must not replace a good report with an empty one. A shard may well have no case.
-  if (tally.passed + tally.failed + tally.skipped > 0 || (request.shard && !run.interrupted) ||
-      (request.merge && !request.selection.paths.empty() && tally.refused > 0)) {
-    attempt(request.csv, write_csv);
-  }
-  if (run.interrupted && run.steps.empty()) return errors;
-  attempt(request.json, [&] { write_atomically(request.json, format_json(report)); });
-  attempt(request.junit, [&] { write_atomically(request.junit, format_junit(report.results)); });
-  return errors;
-}
-
 }  // namespace
 
 int conclude(const RunRequest& request, const Run& run, const std::string& overview) {
@@ -77,6 +42,8 @@ int conclude(const RunRequest& request, const Run& run, const std::string& overv
   const Tally tally = tally_of(run.results());
   say("{}", overview);
   print_findings(run);
+  if (!tally.flagged.empty()) say("flagged: {}\n", printable(tally.flag_counts()));
+  say("{}", score_of_solutions(run));
   say("{} passed, {} failed, {} skipped{}\n", tally.passed, tally.failed, tally.skipped,
       tally.refused > 0 ? fmt::format(", {} refused", tally.refused) : "");
   for (const std::string& error : errors) warn("error: {}\n", printable(error));
@@ -86,7 +53,8 @@ int conclude(const RunRequest& request, const Run& run, const std::string& overv
   const bool named_gpu_work = !request.options.implementations.empty() || !request.options.variants.empty();
   if (named_gpu_work && std::ranges::count(run.steps, Obstacle::no_gpu, &Finished::obstacle) > 0) return kNoGpu;
   if (run.interrupted || !errors.empty() || tally.refused > 0) return kBadUsage;
-  if (tally.passed + tally.failed == 0 && !request.shard) refuse("nothing was checked");
+  if (!tally.checked_something() && !(request.shard && run.jobs.empty() && run.resumed.empty()))
+    refuse("nothing was checked{}", tally.vacuous > 0 ? ": every case that ran is vacuous" : "");
   return tally.failed > 0 ? kWrong : kFine;
 }
 

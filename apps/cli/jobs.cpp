@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <sstream>
+#include <set>
 
 #include "harness/base/console.h"
 #include "harness/base/errors.h"
@@ -16,10 +16,10 @@ namespace warpgauge::cli {
 namespace fs = std::filesystem;
 namespace {
 
-std::vector<Element> parse_dtypes(const Selection& selection) {
+std::vector<Element> parse_dtypes(const Selection& selection, bool takes_any = false) {
   std::vector<Element> types;
   for (const std::string& name : selection.dtypes) {
-    const std::optional<Element> type = parse_floating_type(name);
+    const std::optional<Element> type = takes_any ? element_named(name) : parse_case_type(name);
     if (!type) refuse("unknown dtype '{}'; choose from bf16, fp16, fp32", name);
     types.push_back(*type);
   }
@@ -64,7 +64,8 @@ std::vector<Point> overridden(std::vector<Point> points, const Operator& op, con
             [&](Point& point, const std::string& text) { point.axes[axis.name] = axis.parse(text, op.name); });
     }
   }
-  if (!op.inputs.front().type) cross(parse_dtypes(selection), [](Point& point, Element type) { point.dtype = type; });
+  if (op.takes_dtype())
+    cross(parse_dtypes(selection, op.has_example), [](Point& point, Element type) { point.dtype = type; });
   return points;
 }
 
@@ -93,36 +94,50 @@ std::vector<Point> swept_points(const Operator& op, const RunRequest& request) {
 }
 
 std::string replay_command(const RunRequest& request, const Operator& op, const Point& point) {
-  std::string command = fmt::format("{} {} {} --dtype {} --seed {}", request.program,
-                                    request.options.trial.timed ? "bench" : "validate --op", op.name,
-                                    name_of(point.dtype), request.selection.seed);
+  std::string command =
+      fmt::format("{} {} {}{} --seed {}", request.program, request.options.trial.timed ? "bench" : "validate --op",
+                  op.name, op.takes_dtype() ? " --dtype " + name_of(point.dtype) : "", request.selection.seed);
   for (const Axis& axis : op.axes) {
-    if (point.axes.contains(axis.name))
-      command += fmt::format(" --{} {}", axis.name, shell_quoted(axis.text(point.axes.at(axis.name))));
+    if (point.axes.contains(axis.name)) {
+      const std::string value = shell_quoted(axis.text(point.axes.at(axis.name)));
+      command +=
+          fmt::format(" {}{}{}", request.selection.flags.at(axis.name), value.starts_with('-') ? '=' : ' ', value);
+    }
   }
   if (request.options.tolerance) command += fmt::format(" --tolerance {}", *request.options.tolerance);
   if (request.options.allow != Allowances{}) command += " --allow " + request.options.allow.names();
   if (!request.options.as_device.empty()) command += " --as-device " + request.options.as_device;
-  for (const std::string& plugin : request.plugins) command += " --plugin " + shell_quoted(plugin);
+  for (const std::string& path : request.sources.plugins) command += " --plugin " + shell_quoted(path);
+  for (const std::string& path : request.sources.problems) command += " --problem " + shell_quoted(path);
+  for (const std::string& path : request.sources.solutions) command += " --solution " + shell_quoted(path);
   return command;
 }
 
 Job generated_job(const RunRequest& request, const Operator& op, const Point& point) {
-  return {op.name + " " + case_label(op, point.axes),
-          [&op, point, seed = request.selection.seed] { return make_case(op, point.axes, point.dtype, seed); },
-          replay_command(request, op, point)};
+  const std::string label = case_label(op, point.axes);
+  return {
+      .title = trimmed(op.name + " " + label),
+      .load = [&op, point, seed = request.selection.seed,
+               is_swept = request.selection.sweep] { return make_case(op, point.axes, point.dtype, seed, is_swept); },
+      .replay = replay_command(request, op, point),
+      .identity = {op.name, label, op.takes_dtype() ? name_of(point.dtype) : ""},
+      .runs_an_example = op.has_example,
+      .is_isolated = op.is_problem};
 }
 
 Point point_of(const Operator& op, const Result& row) {
-  Selection named{.dtypes = {row.dtype}};
-  std::istringstream words(row.label);
-  for (std::string word; words >> word;) {
-    const size_t equals = word.find('=');
-    if (equals == std::string::npos || !has_axis(op, word.substr(0, equals)))
-      refuse("'{}' is not a generated case of {}", row.label, op.name);
-    named.axes[word.substr(0, equals)] = {word.substr(equals + 1)};
-  }
-  return requested_points(op, named).front();
+  Point point{parse_label(op, row.label)};
+  if (op.takes_dtype()) point.dtype = parse_dtypes({.dtypes = {row.dtype}}, op.has_example).front();
+  return point;
+}
+
+std::vector<Point> points_for(const Operator& op, const RunRequest& request) {
+  const Selection& selection = request.selection;
+  if (selection.sweep) return overridden(swept_points(op, request), op, selection);
+  if (selection.small && op.shrunk) return overridden({op.shrunk()}, op, selection);
+  if (sets_a_size(op, selection)) return requested_points(op, selection);
+  const bool only_checks = !request.options.trial.timed && !op.checked_cases.empty();
+  return overridden(only_checks ? op.checked_cases : op.standard_cases, op, selection);
 }
 
 std::vector<fs::path> fixtures_under(const fs::path& folder) {
@@ -139,19 +154,29 @@ std::vector<fs::path> fixtures_under(const fs::path& folder) {
 
 }  // namespace
 
+std::vector<std::string> problem_names(const Operators& operators) {
+  std::vector<std::string> names;
+  for (const Operator& op : operators) {
+    if (op.is_problem) names.push_back(op.name);
+  }
+  return names;
+}
+
 bool has_axes(const Selection& selection) {
   return std::ranges::any_of(selection.axes, [](const auto& axis) { return !axis.second.empty(); });
 }
 
 std::vector<Point> requested_points(const Operator& op, const Selection& selection) {
-  return overridden({{}}, op, selection);
+  return overridden({op.has_example ? op.checked_cases.front() : Point{}}, op, selection);
 }
 
 void require_known_axes(const std::vector<const Operator*>& ops, const Selection& selection) {
   question_separators(selection);
   if (std::ranges::any_of(ops, [&](const Operator* op) { return takes_all_axes(*op, selection); })) return;
   for (const auto& [name, values] : selection.axes) {
-    if (!values.empty() && !has_axis(*ops.front(), name))
+    // Each problem of a folder takes the axes that it has.
+    const auto takes_it = [&axis = name](const Operator* op) { return op->is_problem && has_axis(*op, axis); };
+    if (!values.empty() && !has_axis(*ops.front(), name) && std::ranges::none_of(ops, takes_it))
       refuse("{0} has no axis --{1}; see `warpgauge list {0}`", ops.front()->name, name);
   }
 }
@@ -161,7 +186,7 @@ std::vector<Job> file_jobs(const Operators& operators, const Selection& selectio
     refuse("files set their own sizes, so they cannot be combined with axes or --sweep");
   if (selection.ops.size() > 1 || selection.dtypes.size() > 1)
     refuse("with files, --op and --dtype take one value each");
-  FixtureHints hints;
+  FixtureHints hints{.folder = fs::current_path()};
   if (!selection.ops.empty()) hints.op = find_operator(operators, selection.ops.front()).name;
   if (!selection.dtypes.empty()) hints.dtype = parse_dtypes(selection).front();
   std::vector<Job> jobs;
@@ -180,12 +205,13 @@ std::vector<Job> reported_jobs(const Operators& operators, const RunRequest& req
     refuse("--cases sets sizes and types, so it cannot be combined with axes, --dtype, --sweep or --fixture");
   const std::vector<const Operator*> ops = select_operators(operators, selection.ops);
   std::vector<Job> jobs;
+  std::set<std::string> seen;
   for (const Result& row : read_csv(selection.report).results) {
     if (!selection.ops.empty() && std::ranges::count(ops, row.op, &Operator::name) == 0) continue;
     try {
       const Operator& op = find_operator(operators, row.op);
       Job job = generated_job(request, op, point_of(op, row));
-      if (std::ranges::count(jobs, job.replay, &Job::replay) == 0) jobs.push_back(std::move(job));
+      if (seen.insert(job.identity.key()).second) jobs.push_back(std::move(job));
     } catch (const InputError& error) {
       refuse("{}, line {}: {}", selection.report, row.line, error.what());
     }
@@ -200,15 +226,18 @@ std::vector<Job> generated_jobs(const Operators& operators, const RunRequest& re
   require_known_axes(ops, selection);
   std::vector<Job> jobs;
   for (const Operator* op : ops) {
-    if (!takes_all_axes(*op, selection)) {
+    if (!op->is_problem && !takes_all_axes(*op, selection)) {
       if (std::ranges::count(selection.ops, op->name) > 0)
         warn("note: {} is left out, as it lacks an axis that was given\n", op->name);
       continue;
     }
-    std::vector<Point> points = selection.sweep ? swept_points(*op, request) : op->standard_cases;
-    points = selection.sweep || !sets_a_size(*op, selection) ? overridden(points, *op, selection)
-                                                             : requested_points(*op, selection);
-    for (const Point& point : points) jobs.push_back(generated_job(request, *op, point));
+    try {
+      for (const Point& point : points_for(*op, request)) jobs.push_back(generated_job(request, *op, point));
+    } catch (const InputError& error) {
+      if (!op->is_problem || ops.size() == 1) throw;
+      jobs.push_back(
+          {.title = op->name, .load = [error]() -> Case { throw error; }, .identity = {op->name}, .is_isolated = true});
+    }
   }
   return jobs;
 }

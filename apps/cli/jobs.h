@@ -5,6 +5,9 @@
 
 namespace warpgauge::cli {
 
+// The operators that --problem has added.
+std::vector<std::string> problem_names(const Operators& operators);
+
 bool has_axes(const Selection& selection);
 // Every combination of the axes and types that were given.
 std::vector<Point> requested_points(const Operator& op, const Selection& selection);

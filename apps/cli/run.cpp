@@ -8,15 +8,18 @@
 
 #include "build_info.h"
 #include "cli/jobs.h"
+#include "cli/reports.h"
+#include "cli/resume.h"
 #include "harness/base/console.h"
 #include "harness/base/errors.h"
 #include "harness/base/interruption.h"
 #include "harness/base/text.h"
-#include "harness/report/destinations.h"
-#include "harness/report/merge.h"
+#include "harness/run/dump.h"
 
 namespace warpgauge::cli {
 namespace {
+
+constexpr std::chrono::seconds kSavingInterval{20};
 
 // Rewrites one line on a terminal, and adds a line now and then in a log.
 class Progress {
@@ -32,14 +35,22 @@ class Progress {
     const auto now = std::chrono::steady_clock::now();
     if (now - shown_ < std::chrono::milliseconds(terminal_ ? 200 : 10'000)) return;
     shown_ = now;
-    const std::string line = fmt::format("[{}/{}] {}", job + 1, jobs_.size(), printable(jobs_[job].title));
+    const std::string line =
+        fmt::format("[{}/{}{}] {}", job + 1, jobs_.size(), time_left(job), printable(jobs_[job].title));
     warn("{}", terminal_ ? "\r\033[K" + line.substr(0, 78) : line + "\n");
   }
 
  private:
+  std::string time_left(size_t done) const {
+    if (done == 0) return "";
+    const double seconds = std::chrono::duration<double>(shown_ - started_).count() *
+                           static_cast<double>(jobs_.size() - done) / static_cast<double>(done);
+    return seconds < 90 ? fmt::format(", {:.0f} s left", seconds) : fmt::format(", {:.0f} min left", seconds / 60);
+  }
+
   const std::vector<Job>& jobs_;
   bool terminal_ = isatty(STDERR_FILENO) != 0;
-  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now(), shown_ = started_;
 };
 
 void require_known_names(const Operators& operators, const RunRequest& request) {
@@ -62,15 +73,6 @@ void require_known_names(const Operators& operators, const RunRequest& request) 
   require("variant", request.options.variants, variants);
 }
 
-void claim_outputs(const RunRequest& request, const std::vector<Job>& jobs) {
-  std::vector<std::string> inputs = request.plugins;
-  if (!request.selection.report.empty() && !request.merge) inputs.push_back(request.selection.report);
-  for (const Job& job : jobs) inputs.push_back(job.title);
-  claim_destinations(
-      {{"--csv", request.csv, Destination::Holds::report}, {"--json", request.json}, {"--junit", request.junit}},
-      inputs);
-}
-
 // Deals the jobs out in turn, since neighbours tend to take equally long.
 std::vector<Job> share_of(const std::vector<Job>& jobs, Shard shard) {
   std::vector<Job> share;
@@ -78,10 +80,41 @@ std::vector<Job> share_of(const std::vector<Job>& jobs, Shard shard) {
   return share;
 }
 
+void add_speedups(Run& run, const std::string& baseline, Figure Result::*speedup) {
+  std::map<size_t, double> baseline_times;
+  for (const Finished& step : run.steps) {
+    if (step.result.impl == baseline && step.result.time_us) baseline_times[step.job] = *step.result.time_us;
+  }
+  for (Finished& step : run.steps) {
+    if (step.result.time_us && baseline_times.contains(step.job))
+      step.result.*speedup = baseline_times[step.job] / *step.result.time_us;
+  }
+}
+
+// Adds what the rows learn from the run as a whole.
+Run completed(const RunRequest& request, Run run) {
+  add_speedups(run, "naive", &Result::vs_naive);
+  add_speedups(run, "cublas", &Result::vs_cublas);
+  add_speedups(run, "pytorch", &Result::vs_pytorch);
+  std::set<size_t> vacuous_jobs;
+  for (const Finished& step : run.steps) {
+    if (step.result.flags.has(Flag::vacuous)) vacuous_jobs.insert(step.job);
+  }
+  for (Finished& step : run.steps) {
+    Result& result = step.result;
+    result.commit = commit();
+    result.shard = request.shard;
+    result.flags.set(Flag::partial, run.interrupted);
+    result.flags.set(Flag::swept, request.options.trial.timed && request.selection.sweep);
+    result.flags.set(Flag::vacuous, result.outcome == Outcome::pass && vacuous_jobs.contains(step.job));
+  }
+  return run;
+}
+
 }  // namespace
 
 Results Run::results() const {
-  Results all;
+  Results all = resumed;
   for (const Finished& step : steps) all.push_back(step.result);
   return all;
 }
@@ -97,7 +130,7 @@ std::string Run::replay(const Finished& step) const {
   const std::string& impl = step.result.impl;
   const size_t colon = impl.find(':');
   return fmt::format("{} --impl {}{}", jobs[step.job].replay, shell_quoted(impl.substr(0, colon)),
-                     colon == std::string::npos ? "" : " --variant " + impl.substr(colon + 1));
+                     colon == std::string::npos ? "" : " --variant " + shell_quoted(impl.substr(colon + 1)));
 }
 
 Run run(const Operators& operators, const RunRequest& request) {
@@ -105,29 +138,40 @@ Run run(const Operators& operators, const RunRequest& request) {
   std::vector<Job> jobs = !selection.report.empty() ? reported_jobs(operators, request)
                           : selection.paths.empty() ? generated_jobs(operators, request)
                                                     : file_jobs(operators, selection);
-  claim_outputs(request, jobs);
+  claim_reports(request, jobs);
   if (!request.options.trial.timed && selection.paths.empty() && !selection.sweep && selection.ops.empty())
     refuse("nothing to validate: give files or folders, --sweep, or --op");
   if (jobs.empty()) refuse("nothing was checked: no operator has all of these axes");
   require_known_names(operators, request);
-  if (request.merge) report_to_merge_into(request.csv);
-  if (!request.options.trial.dump_folder.empty())
-    std::filesystem::create_directories(request.options.trial.dump_folder);
+  if (!request.dump_folder.empty()) std::filesystem::create_directories(request.dump_folder);
   if (request.require_gpu) {
     const std::string absence = gpu_absence();
     if (!absence.empty()) throw GpuRequired(absence);
   }
   if (request.shard) jobs = share_of(jobs, *request.shard);
+  std::set<std::string> problems;
+  for (const Job& job : jobs) {
+    if (job.is_isolated) problems.insert(job.identity.op);
+  }
+  const Results earlier = request.resume ? leave_out_finished(request, jobs) : Results{};
 
   catch_interruptions();
   Progress progress(jobs);
-  Run finished{run_jobs(jobs, request.options, [&](size_t job) { progress.show(job); }), jobs};
-  for (Finished& step : finished.steps) {
-    step.result.commit = commit();
-    step.result.shard = request.shard;
-    step.result.flags.set(Flag::partial, finished.interrupted);
-  }
-  return finished;
+  auto saved = std::chrono::steady_clock::now();
+  Run finished{run_jobs(jobs, request.options,
+                        [&](size_t job, const RunLog& so_far) {
+                          progress.show(job);
+                          if (!request.resume || so_far.steps.empty() ||
+                              std::chrono::steady_clock::now() - saved < kSavingInterval)
+                            return;
+                          Run partial{so_far, jobs};
+                          partial.interrupted = true;
+                          save_progress(request, completed(request, partial));
+                          saved = std::chrono::steady_clock::now();
+                        }),
+               jobs, earlier, problems};
+  if (!request.dump_folder.empty()) dump_failures(request.dump_folder, jobs, request.options, finished);
+  return completed(request, finished);
 }
 
 }  // namespace warpgauge::cli

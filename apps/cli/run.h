@@ -12,6 +12,8 @@ struct GpuRequired : std::runtime_error {
 
 struct Run : RunLog {
   std::vector<Job> jobs;
+  Results resumed;                 // The rows of the cases that --resume left out.
+  std::set<std::string> problems;  // Its operators that come from problem files.
 
   Results results() const;
   // Without those that the conclusion only counts.

@@ -1,6 +1,7 @@
 // The verbs, and the options that the command line fills in. Each returns an exit status.
 #pragma once
 
+#include "harness/run/plugins.h"
 #include "harness/run/schedule.h"
 
 namespace warpgauge::cli {
@@ -16,7 +17,9 @@ struct Selection {
   std::string report;  // Whose cases run again.
   std::vector<std::string> dtypes;
   std::map<std::string, std::vector<std::string>> axes;
+  std::map<std::string, std::string> flags;  // Of the axes.
   bool sweep = false;
+  bool small = false;
   int count = 20;  // Shapes of each operator in a timed sweep.
   uint64_t seed = 1;
 };
@@ -26,11 +29,13 @@ struct RunRequest {
   RunOptions options;
   std::optional<Shard> shard;
   std::string program;  // How to call this program again, for replay commands.
-  std::vector<std::string> plugins;
+  Sources sources;
+  std::string dump_folder;
   std::string csv;
   std::string json;
   std::string junit;
   bool merge = false;
+  bool resume = false;
   bool require_gpu = false;
 };
 
@@ -50,11 +55,12 @@ struct CompareRequest : GateRequest {
 struct ReportRequest : GateRequest {
   std::string output;
   std::string op;
+  bool roofline = false;
 };
 
 int compare(const CompareRequest& request);
 int report(const ReportRequest& request);
-int list(const Operators& operators, const std::vector<std::string>& names);
+int list(const Operators& operators, const Selection& selection);
 int validate(const Operators& operators, const RunRequest& request);
 int bench(const Operators& operators, RunRequest request);
 int gen(const Operators& operators, const RunRequest& request, const std::string& output);

@@ -5,6 +5,7 @@
 #include "harness/base/errors.h"
 #include "harness/device/cuda_handles.h"
 #include "harness/model/operator.h"
+#include "operators/tensors.h"
 
 namespace warpgauge::operators {
 
@@ -13,6 +14,28 @@ using namespace harness;  // NOLINT(google-build-using-namespace): these files a
 inline DType dtype_of(Element type) {
   if (type == Element::bf16) return DType::bf16;
   return type == Element::fp16 ? DType::fp16 : DType::fp32;
+}
+
+// Gives a field the call's tensor of that name, if it has one.
+struct TensorsOf {
+  const Call& call;
+
+  template <class T>
+  const TensorsOf& operator()(const char* name, const T*& field) const {
+    if (call.inputs.contains(name)) field = reinterpret_cast<const T*>(call.inputs.at(name).data);
+    return *this;
+  }
+  template <class T>
+  const TensorsOf& operator()(const char* name, T*& field) const {
+    if (call.outputs.contains(name)) field = reinterpret_cast<T*>(call.outputs.at(name).front().data);
+    return *this;
+  }
+};
+
+template <class Arguments>
+Arguments with_tensors(const Call& call, Arguments args) {
+  visit_tensors(args, TensorsOf{call});
+  return args;
 }
 
 // For sizes that the operator's check has bounded.

@@ -1,4 +1,5 @@
 nanobind_add_module(_native native.cpp)
+target_include_directories(_native PRIVATE ..)
 target_link_libraries(_native PRIVATE warpgauge::kernels)
 if(SKBUILD)
   install(TARGETS _native DESTINATION warpgauge)

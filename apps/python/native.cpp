@@ -2,16 +2,14 @@
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
+#include <deque>
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "warpgauge/router.h"
-#include "warpgauge/rwkv7.h"
-#include "warpgauge/softmax.h"
-#include "warpgauge/sse.h"
-#include "warpgauge/topk.h"
+#include "operators/tensors.h"
+#include "warpgauge/device.h"
 
 namespace nb = nanobind;
 
@@ -60,6 +58,11 @@ class Fields {
     read_.emplace_back(name);
     return {value};
   }
+  template <class T>
+  Fields& operator()(const char* name, T*& tensor) {
+    tensor = (*this)[name];
+    return *this;
+  }
   ValidRows valid_rows() { return {(*this)["n_rows"], (*this)["n_rows_on_device"]}; }
 
   void require_all_read() const {
@@ -81,98 +84,89 @@ void check(Status status) {
 }
 
 SoftmaxForward read_softmax_forward(Fields& f) {
-  return {f["dtype"], f["rows"], f["cols"], f["x"], f["y"], f["x_stride"]};
+  return {.dtype = f["dtype"], .rows = f["rows"], .cols = f["cols"], .x_stride = f["x_stride"]};
 }
 
 SoftmaxBackward read_softmax_backward(Fields& f) {
-  return {f["dtype"], f["rows"], f["cols"], f["y"], f["dy"], f["dx"], f["y_stride"], f["dy_stride"]};
+  return {.dtype = f["dtype"],
+          .rows = f["rows"],
+          .cols = f["cols"],
+          .y_stride = f["y_stride"],
+          .dy_stride = f["dy_stride"]};
 }
 
-TopkForward read_topk_forward(Fields& f) {
-  return {f["dtype"],
-          f["rows"],
-          f["cols"],
-          f["k"],
-          f["apply_softmax"],
-          f["x"],
-          {f["y_vals"], f["y_indx"], f["bitmatrix"], f["y_indx32"]},
-          f["x_stride"],
-          f["given_indices"],
-          f.valid_rows(),
-          nullptr,
-          f["given_indices32"],
-          f["lengths"]};
+template <class Arguments>
+Arguments read_topk(Fields& f) {
+  return {.dtype = f["dtype"],
+          .rows = f["rows"],
+          .cols = f["cols"],
+          .k = f["k"],
+          .apply_softmax = f["apply_softmax"],
+          .x_stride = f["x_stride"],
+          .n_rows = f.valid_rows()};
 }
 
-TopkBackward read_topk_backward(Fields& f) {
-  return {f["dtype"], f["rows"],     f["cols"],      f["k"],  f["apply_softmax"], f["x"], f["y_indx"], f["dy_vals"],
-          f["dx"],    f["x_stride"], f.valid_rows(), nullptr, f["y_indx32"]};
-}
-
-TopkRouting read_topk_routing(Fields& f) {
-  return {f["count"], f["cols"], f["y_indx"], f["col_sum"], f["col_sorted_indx"], f["row_sorted_indx"], f["y_indx32"]};
-}
+TopkRouting read_topk_routing(Fields& f) { return {.count = f["count"], .cols = f["cols"]}; }
 
 RouterGate read_gate(Fields& f) {
-  return {f["dtype"],       f["rows"],  f["cols"], f["k"],        f["score"],
-          f["renormalize"], f["scale"], f["x"],    f["x_stride"], f.valid_rows()};
+  return {.dtype = f["dtype"],
+          .rows = f["rows"],
+          .cols = f["cols"],
+          .k = f["k"],
+          .score = f["score"],
+          .renormalize = f["renormalize"],
+          .scale = f["scale"],
+          .x_stride = f["x_stride"],
+          .n_rows = f.valid_rows()};
 }
 
 RouterForward read_router_forward(Fields& f) {
-  return {read_gate(f), f["bias"], f["groups"], f["groups_kept"], f["weights"], f["ids"]};
+  return {.gate = read_gate(f), .groups = f["groups"], .groups_kept = f["groups_kept"]};
 }
 
-RouterBackward read_router_backward(Fields& f) { return {read_gate(f), f["ids"], f["dweights"], f["dx"]}; }
+RouterBackward read_router_backward(Fields& f) { return {.gate = read_gate(f), .unbiased = f["unbiased"]}; }
 
-RouterBlocks read_router_blocks(Fields& f) {
-  return {f["count"], f["cols"], f["block"], f["ids"], f["sorted_ids"], f["block_experts"], f["n_padded"]};
-}
+RouterBlocks read_router_blocks(Fields& f) { return {.count = f["count"], .cols = f["cols"], .block = f["block"]}; }
 
 SseShape read_sse_shape(Fields& f) {
-  return {f["dtype"],   f["fp32_router"], f["tokens"],     f["heads"],
-          f["key_dim"], f["value_dim"],   f["partitions"], f["g_like_v"]};
+  return {.dtype = f["dtype"],
+          .fp32_router = f["fp32_router"],
+          .tokens = f["tokens"],
+          .heads = f["heads"],
+          .key_dim = f["key_dim"],
+          .value_dim = f["value_dim"],
+          .partitions = f["partitions"],
+          .g_like_v = f["g_like_v"]};
 }
 
 SseForward read_sse_forward(Fields& f) {
-  return {read_sse_shape(f), f["num_writer"], f["num_reader"], f["q"],     f["k"],     f["v"],      f["g"],     f["e"],
-          f["q_out"],        f["k_out"],      f["v_out"],      f["g_out"], f["e_out"], f["mask_w"], f["mask_r"]};
+  return {.shape = read_sse_shape(f), .num_writer = f["num_writer"], .num_reader = f["num_reader"]};
 }
 
-SseBackward read_sse_backward(Fields& f) {
-  return {read_sse_shape(f), f["q"],      f["k"],      f["e_out"], f["mask_w"], f["mask_r"], f["dq_out"], f["dk_out"],
-          f["dv_out"],       f["dg_out"], f["de_out"], f["dq"],    f["dk"],     f["dv"],     f["dg"],     f["de"]};
-}
+SseBackward read_sse_backward(Fields& f) { return {.shape = read_sse_shape(f)}; }
 
 Rwkv7Inputs read_rwkv7_inputs(Fields& f) {
-  return {f["dtype"],      f["fp32_w"],    f["sequences"], f["tokens"],   f["heads"],
-          f["key_dim"],    f["value_dim"], f["r"],         f["w"],        f["k"],
-          f["v"],          f["kk"],        f["a"],         f["b"],        f["initial_state"],
-          f["cu_seqlens"], f["scale"],     f["reverse"],   f["algorithm"]};
+  return {.dtype = f["dtype"],
+          .fp32_w = f["fp32_w"],
+          .sequences = f["sequences"],
+          .tokens = f["tokens"],
+          .heads = f["heads"],
+          .key_dim = f["key_dim"],
+          .value_dim = f["value_dim"],
+          .scale = f["scale"],
+          .reverse = f["reverse"],
+          .algorithm = f["algorithm"]};
 }
 
 Rwkv7Forward read_rwkv7_forward(Fields& f) {
-  return {read_rwkv7_inputs(f),
-          f["o"],
-          f["final_state"],
-          {f["checkpoints"], f["checkpoint_bytes"]},
-          nullptr,
-          {},
-          {f["pool"], f["pool_dtype"], f["pool_entries"], f["slots"]}};
+  return {.in = read_rwkv7_inputs(f),
+          .checkpoints = {f["checkpoints"], f["checkpoint_bytes"]},
+          .pool = {
+              .states = f["pool"], .dtype = f["pool_dtype"], .entries = f["pool_entries"], .stride = f["pool_stride"]}};
 }
 
 Rwkv7Backward read_rwkv7_backward(Fields& f) {
-  return {read_rwkv7_inputs(f),
-          f["d_o"],
-          f["dfinal_state"],
-          f["dr"],
-          f["dw"],
-          f["dk"],
-          f["dv"],
-          f["dkk"],
-          f["da"],
-          f["db"],
-          f["dinitial_state"],
-          {f["checkpoints"], f["checkpoint_bytes"]}};
+  return {.in = read_rwkv7_inputs(f), .checkpoints = {f["checkpoints"], f["checkpoint_bytes"]}};
 }
 
 // NAME(stream, fields)
@@ -181,7 +175,8 @@ void define(nb::module_& module, const char* name, Arguments (*read)(Fields&),
             Status (*call)(const Arguments&, Stream)) {
   module.def(name, [=](uintptr_t stream, const nb::dict& given) {
     Fields fields(given);
-    const Arguments arguments = read(fields);
+    Arguments arguments = read(fields);
+    visit_tensors(arguments, fields);
     fields.require_all_read();
     check(call(arguments, address<Stream>(stream)));
   });
@@ -193,7 +188,8 @@ void define(nb::module_& module, const char* name, Arguments (*read)(Fields&),
             Status (*call)(const Arguments&, Workspace, Stream), size_t (*workspace_bytes)(const Arguments&)) {
   module.def(name, [=](uintptr_t stream, const nb::dict& given) {
     Fields fields(given);
-    const Arguments arguments = read(fields);
+    Arguments arguments = read(fields);
+    visit_tensors(arguments, fields);
     const nb::handle allocate = fields["workspace"].value;
     fields.require_all_read();
     const size_t bytes = workspace_bytes(arguments);
@@ -204,10 +200,13 @@ void define(nb::module_& module, const char* name, Arguments (*read)(Fields&),
 
 void define_functions(nb::module_& module) {
   module.attr("device_type") = "cuda";
+  static std::deque<BatchInvariance> invariances;
+  module.def("enter_batch_invariance", [] { invariances.emplace_back(); });
+  module.def("leave_batch_invariance", [] { invariances.pop_back(); });
   define(module, "softmax_forward", read_softmax_forward, softmax_forward);
   define(module, "softmax_backward", read_softmax_backward, softmax_backward);
-  define(module, "topk_forward", read_topk_forward, topk_forward);
-  define(module, "topk_backward", read_topk_backward, topk_backward);
+  define(module, "topk_forward", read_topk<TopkForward>, topk_forward);
+  define(module, "topk_backward", read_topk<TopkBackward>, topk_backward);
   define(module, "topk_routing", read_topk_routing, topk_routing, topk_routing_workspace);
   define(module, "router_forward", read_router_forward, router_forward);
   define(module, "router_backward", read_router_backward, router_backward);

@@ -79,7 +79,7 @@ __global__ void forward_kernel(RouterForward p) {
   }
   const float score = id >= 0 ? scores[id] : 0;
   const float divisor = gate.renormalize ? lanes_sum(score) + 1e-20F : 1;
-  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
+  const bool valid = row < select::count_valid(gate.n_rows, gate.rows);
   if (id < 0) return;
   p.weights[row * gate.k + lane_id()] = valid ? gate.scale * score / divisor : 0;
   p.ids[row * gate.k + lane_id()] = valid ? id : -1;
@@ -89,26 +89,31 @@ __global__ void backward_kernel(RouterBackward p) {
   const RouterGate& gate = p.gate;
   const int64_t row = item_id() / kWarp;
   if (row >= gate.rows) return;
-  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
+  const bool valid = row < select::count_valid(gate.n_rows, gate.rows);
   const bool is_softmax = gate.score == RouterScore::softmax;
   const Scores scores(gate, row);
   const int id = valid && lane_id() < gate.k ? p.ids[row * gate.k + lane_id()] : -1;
   const float x = id >= 0 ? scores.logit(id) : -INFINITY;
-  // Renormalising leaves a softmax over the chosen logits alone.
-  const float shifted = expf(x - lanes_max(x));
-  const float score = id < 0 ? 0 : is_softmax && gate.renormalize ? shifted : scores[id];
+  // Times 1e20 where a softmax is renormalised, so that scores below fp32's range still count against 1e-20.
+  const bool lifted = is_softmax && gate.renormalize;
+  const auto score_of = [&](int col) {
+    return lifted ? static_cast<float>(1e20 * exp(double{scores.logit(col)} - scores.maximum) / scores.sum)
+                  : scores[col];
+  };
+  const float score = id < 0 ? 0 : score_of(id);
   float upstream = id >= 0 ? gate.scale * p.dweights[row * gate.k + lane_id()] : 0;
-  const float dot = lanes_sum(upstream * score);
+  float dot = lanes_sum(upstream * score);
   if (gate.renormalize) {
-    const float divisor = lanes_sum(score) + 1e-20F;
+    const float divisor = lanes_sum(score) + (lifted ? 1 : 1e-20F);
     upstream = (upstream - dot / divisor) / divisor;
+    dot = dot / divisor / divisor;
   }
   float slope = score;
   if (gate.score == RouterScore::sigmoid) slope = score / (1 + expf(x));
   if (gate.score == RouterScore::sqrt_softplus) slope = x < -20 ? score / 2 : 0.5F / (1 + expf(-x)) / score;
   for (int first = 0; first < gate.cols; first += kWarp) {
     const int col = first + lane_id();
-    float gradient = valid && is_softmax && !gate.renormalize && col < gate.cols ? -scores[col] * dot : 0;
+    float gradient = valid && is_softmax && col < gate.cols ? -scores[col] * dot : 0;
     for (int place = 0; place < gate.k; ++place) {
       const float theirs = __shfl_sync(kAllLanes, upstream * slope, place);
       if (__shfl_sync(kAllLanes, id, place) == col) gradient += theirs;

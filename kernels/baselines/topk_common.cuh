@@ -2,7 +2,7 @@
 #pragma once
 
 #include "baselines/support.cuh"
-#include "topk/shared.cuh"
+#include "topk/selection.cuh"
 
 namespace warpgauge::baselines {
 
@@ -21,7 +21,9 @@ Status with_ranking(const TopkForward& p, Body body) {
   });
 }
 
-__host__ __device__ inline topk::Indices given_of(const TopkForward& p) { return {p.given_indices, p.given_indices32}; }
+__host__ __device__ inline select::Indices given_of(const TopkForward& p) {
+  return {p.given_indices, p.given_indices32};
+}
 
 // Writes the row's results, given the key that its selected columns reach.
 template <class T, class Rank>
@@ -48,7 +50,7 @@ __device__ void write_selection(const TopkForward& p, int64_t row, typename Rank
     if (col >= 0) atomicOr(&words[col / 32 * word_stride], 1U << col % 32);
   }
   __syncwarp();
-  const auto col_at = [&](int place) { return topk::Indices{p.out.y_indx, p.out.y_indx32}[row * p.k + place]; };
+  const auto col_at = [&](int place) { return select::Indices{p.out.y_indx, p.out.y_indx32}[row * p.k + place]; };
   const auto value_at = [&](int place) { return col_at(place) < 0 ? -INFINITY : float(x[col_at(place)]); };
   float maximum = -INFINITY;
   float sum = 0;
@@ -65,10 +67,10 @@ __device__ void write_selection(const TopkForward& p, int64_t row, typename Rank
 // Writes the selected elements of a row of dx. `sum` adds a value up over the warp.
 template <class T, class Sum>
 __device__ void scatter_gradient(const TopkBackward& p, int64_t row, Sum sum) {
-  if (row >= topk::count_valid(p.n_rows, p.rows)) return;
+  if (row >= select::count_valid(p.n_rows, p.rows)) return;
   const T* x = static_cast<const T*>(p.x) + row * p.x_stride;
   const T* dy = static_cast<const T*>(p.dy_vals) + row * p.k;
-  const auto col_at = [&](int place) { return topk::Indices{p.y_indx, p.y_indx32}[row * p.k + place]; };
+  const auto col_at = [&](int place) { return select::Indices{p.y_indx, p.y_indx32}[row * p.k + place]; };
   float maximum = -INFINITY;
   bool descends = false;
   for (int place = lane_id(); place < p.k; place += kWarp) {
@@ -101,7 +103,8 @@ __device__ void scatter_gradient(const TopkBackward& p, int64_t row, Sum sum) {
 // Each warp of the block scans a stretch of the indices twice: to count, and to call `visit(position, place)` for those
 // that are `col`. With `after_smaller`, places start after all smaller columns. Returns the column's count.
 template <class Visit>
-__device__ int list_positions(topk::Indices indices, int64_t count, int col, Visit visit, bool after_smaller = false) {
+__device__ int list_positions(select::Indices indices, int64_t count, int col, Visit visit,
+                              bool after_smaller = false) {
   __shared__ int matches[kThreads / kWarp];
   const int64_t stretch = round_up(ceil_div(count, kThreads / kWarp), kWarp);
   const auto index_at = [&](int64_t at) { return at < count ? indices[at] : -1; };

@@ -58,7 +58,7 @@ __global__ void gradient_kernel(int64_t threads, TopkBackward p) {
 // Unused entries get the key `cols`, which sorts last.
 __global__ void pairs_kernel(int64_t count, TopkRouting p, uint16_t* keys, int32_t* positions) {
   if (item_id() >= count) return;
-  const int col = topk::Indices{p.y_indx, p.y_indx32}[item_id()];
+  const int col = select::Indices{p.y_indx, p.y_indx32}[item_id()];
   keys[item_id()] = col < 0 ? p.cols : col;
   positions[item_id()] = item_id();
 }

@@ -9,6 +9,7 @@ namespace warpgauge {
 namespace {
 
 std::atomic<const KnownDevice*> pretended = nullptr;
+std::atomic<int> invariant_scopes = 0;
 
 }  // namespace
 
@@ -21,15 +22,22 @@ Status plan_as_device(const char* architecture) {
 
 const char* known_architecture(int index) { return variant_name(kKnownDevices, index); }
 
+BatchInvariance::BatchInvariance() { ++invariant_scopes; }
+BatchInvariance::~BatchInvariance() { --invariant_scopes; }
+
 Device current_device() {
-  const Device& actual = actual_device();
-  const KnownDevice* known = pretended;
-  if (known == nullptr) return actual;
-  return {.multiprocessors = known->device.multiprocessors,
-          .shared_bytes = std::min(known->device.shared_bytes, actual.shared_bytes),
-          .largest_cluster = std::min(known->device.largest_cluster, actual.largest_cluster),
-          .hopper = known->device.hopper && actual.hopper,
-          .tensor_cores = actual.tensor_cores};
+  Device device = actual_device();
+  device.batch_invariant = invariant_scopes > 0;
+  if (const KnownDevice* known = pretended) {
+    const Device& other = known->device;
+    device.multiprocessors = other.multiprocessors;
+    device.memory_bytes_per_cycle = other.memory_bytes_per_cycle;
+    device.shared_bytes = std::min(device.shared_bytes, other.shared_bytes);
+    device.largest_cluster = std::min(device.largest_cluster, other.largest_cluster);
+    device.hopper = device.hopper && other.hopper;
+    device.starts_early = device.starts_early && other.starts_early;
+  }
+  return device;
 }
 
 }  // namespace warpgauge

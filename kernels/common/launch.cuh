@@ -55,7 +55,7 @@ Status launch(const char* name, void (*kernel)(Parameters...), const Grid& grid,
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
     attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  if (grid.early_start && device.hopper) {
+  if (grid.early_start && device.starts_early) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -66,6 +66,9 @@ const char* variant_name(const Entry (&table)[kCount], int index) {
   return index >= 0 && index < static_cast<int>(kCount) ? table[index].name : nullptr;
 }
 
+// The count of rows that choices go by.
+inline int64_t planned_rows(int64_t rows, const Device& device) { return device.batch_invariant ? INT32_MAX : rows; }
+
 struct Grid {
   int64_t blocks = 1;
   int threads = 256;

@@ -1,7 +1,7 @@
 // The instructions that CUDA C++ has no name for, or that only some architectures have.
 #pragma once
 
-#include <cooperative_groups.h>
+#include <cuda_runtime.h>
 
 #include <cstdint>
 
@@ -100,7 +100,8 @@ __device__ inline void wait() {
 
 __device__ inline void sync() {
 #if __CUDA_ARCH__ >= 900
-  cooperative_groups::this_cluster().sync();
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
 #endif
 }
 
@@ -108,7 +109,7 @@ __device__ inline void sync() {
 template <class T>
 __device__ T* in_block(T* shared, [[maybe_unused]] int rank) {
 #if __CUDA_ARCH__ >= 900
-  return cooperative_groups::this_cluster().map_shared_rank(shared, rank);
+  return static_cast<T*>(__cluster_map_shared_rank(shared, rank));
 #else
   return shared;
 #endif
@@ -140,10 +141,12 @@ class Inbox {
     if (threadIdx.x == 0)
       asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(4 * words) : "memory");
     for (uint32_t done = 0; done == 0;) {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                   : "=r"(done)
-                   : "r"(address()), "r"(round & 1)
-                   : "memory");
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;"
+          "selp.u32 %0, 1, 0, p; }"
+          : "=r"(done)
+          : "r"(address()), "r"(round & 1)
+          : "memory");
     }
   }
 

@@ -17,14 +17,21 @@ __global__ void probe_kernel() {}
 Device query(int index) {
   Device device;
   cudaFuncAttributes attributes{};
-  int has_clusters = 0;
+  int has_clusters = 0, kilohertz = 0, memory_kilohertz = 0, bus_bits = 0, driver_version = 0;
   if (cudaDeviceGetAttribute(&device.multiprocessors, cudaDevAttrMultiProcessorCount, index) != cudaSuccess ||
       cudaDeviceGetAttribute(&device.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index) != cudaSuccess ||
       cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&bus_bits, cudaDevAttrGlobalMemoryBusWidth, index) != cudaSuccess ||
+      cudaDriverGetVersion(&driver_version) != cudaSuccess ||
       cudaFuncGetAttributes(&attributes, probe_kernel) != cudaSuccess) {
     return {};
   }
   device.hopper = attributes.ptxVersion >= 90;
+  device.starts_early = device.hopper && can_start_early(driver_version, CUDART_VERSION);
+  if (kilohertz > 0 && memory_kilohertz > 0 && bus_bits > 0)
+    device.memory_bytes_per_cycle = static_cast<int>(2.0 * memory_kilohertz * bus_bits / 8 / kilohertz);
   device.largest_cluster = device.hopper && has_clusters != 0 ? 2 * kLargestPortableCluster : 1;
   return device;
 }

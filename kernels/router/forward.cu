@@ -8,7 +8,7 @@ namespace {
 
 template <class T>
 auto kernel_for(const Problem& p) {
-  using topk::with_slots;
+  using select::with_slots;
   const Plan& plan = p.plan;
   if (plan.kernel == Plan::Kernel::warp) {
     return with_slots(plan.slots, [&]<int kSlots>() {
@@ -44,7 +44,7 @@ Status router_forward(const RouterForward& given, Stream stream) {
   if (gate.x_stride == 0) gate.x_stride = gate.cols;
   if (args.groups_kept == args.groups) args.groups = args.groups_kept = 1;
   const Problem p{args, plan(args, current_device()),
-                  gate.k == topk::slots_for(gate.k) && aligned_to(16, args.weights, args.ids)};
+                  gate.k == select::slots_for(gate.k) && aligned_to(16, args.weights, args.ids)};
   if (!p.plan.status.ok()) return p.plan.status;
   return with_type(gate.dtype,
                    [&]<class T>(T) { return launch(p.plan.status.detail, kernel_for<T>(p), p.plan.grid, stream, p); });

@@ -72,14 +72,14 @@ class KeyedRow : Subwarp<kLanes> {
 
   template <class T, bool kRagged>
   __device__ void normalise(const T* x) {
-    softmax::Forward<float> total;
+    ExpSum<> total;
 #pragma unroll 1
     for (int first = 4 * lane(); first < gate_.cols; first += 4 * kLanes * kInFlight) {
       float logits[4 * kInFlight];
       load<T, kRagged>(x, first, logits);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (first + 4 * kLanes * i < gate_.cols) total.add({{Quad::from([&](int j) { return logits[4 * i + j]; })}});
+        if (first + 4 * kLanes * i < gate_.cols) total.add(Quad::from([&](int j) { return logits[4 * i + j]; }));
       }
     }
     scorer_.normalise(total, kLanes);
@@ -153,7 +153,7 @@ class KeyedRow : Subwarp<kLanes> {
       sum += scores[place] = score[0];
     }
     const float factor = p_.factor(lanes_sum(sum, kLanes));
-    const bool valid = row_ < topk::count_valid(gate_.n_rows, gate_.rows);
+    const bool valid = row_ < select::count_valid(gate_.n_rows, gate_.rows);
 #pragma unroll 1
     for (int place = lane(); place < gate_.k && row_ < gate_.rows; place += kLanes) {
       p_.args.weights[row_ * gate_.k + place] = valid ? scores[place] * factor : 0;

@@ -1,9 +1,9 @@
-// The gate of many rows without bias and groups. A few lanes per row select on the logits as they are, with top-k's
+// The gate of many rows without bias and groups. A few lanes per row select on the logits as they are, with
 // sorting networks, and score only the k that they chose.
 #pragma once
 
 #include "router/problem.cuh"
-#include "topk/network_selection.cuh"
+#include "select/network_selection.cuh"
 
 namespace warpgauge::router {
 
@@ -23,10 +23,10 @@ struct Seat {
 
 template <class T>
 __device__ void normalise(Scorer& scorer, const T* x, int cols, const Seat& seat) {
-  softmax::Forward<T> total;
+  ExpSum<> total;
 #pragma unroll 4
   for (int col = seat.lane * Vector<T>::kSize; col < cols; col += seat.lanes * Vector<T>::kSize)
-    total.add({{Vector<T>::load(x + col)}});
+    total.add(Vector<T>::load(x + col));
   scorer.normalise(total, seat.lanes);
 }
 
@@ -35,22 +35,22 @@ template <int kSlots>
 __device__ void write_gate(const Problem& p, int64_t row, const Scorer& scorer, int (&ids)[kSlots],
                            float (&values)[kSlots]) {
   const RouterGate& gate = p.args.gate;
-  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
+  const bool valid = row < select::count_valid(gate.n_rows, gate.rows);
   scorer.apply(values);
   float sum = 0;
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) sum += i < gate.k ? values[i] : 0;
   const float factor = p.factor(sum);
-  topk::Packed<float, kSlots> weights;
-  topk::Packed<int, kSlots> chosen;
+  select::Packed<float, kSlots> weights;
+  select::Packed<int, kSlots> chosen;
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) {
     weights.of[i] = valid ? values[i] * factor : 0;
     chosen.of[i] = valid ? ids[i] : -1;
   }
   if (p.packed) {
-    reinterpret_cast<topk::Packed<float, kSlots>*>(p.args.weights)[row] = weights;
-    reinterpret_cast<topk::Packed<int, kSlots>*>(p.args.ids)[row] = chosen;
+    reinterpret_cast<select::Packed<float, kSlots>*>(p.args.weights)[row] = weights;
+    reinterpret_cast<select::Packed<int, kSlots>*>(p.args.ids)[row] = chosen;
     return;
   }
 #pragma unroll
@@ -68,8 +68,8 @@ __global__ void __launch_bounds__(kThreads) plain_kernel(const __grid_constant__
   const Seat seat(p.plan);
   await_previous_kernel();
   const T* x =
-      topk::stage_rows<T>(p.plan.staging, gate.x, seat.row, gate.rows, gate.cols, p.plan.lane_shift, seat.shared);
-  const auto best = topk::best_elements<T, kSlots, false>(x, gate.cols, gate.k, seat.lane, seat.lanes);
+      select::stage_rows<T>(p.plan.staging, gate.x, seat.row, gate.rows, gate.cols, p.plan.lane_shift, seat.shared);
+  const auto best = select::best_elements<T, kSlots, false>(x, gate.cols, gate.k, seat.lane, seat.lanes);
   Scorer scorer{gate.score};
   if (gate.score == RouterScore::softmax) {
     scorer.maximum = Rank::value(best.keys[0]);

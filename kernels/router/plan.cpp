@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "router/tuning.h"
+
 namespace warpgauge {
 namespace router {
 namespace {
 
 using Kernel = Plan::Kernel;
-
-struct Tuning {
-  const char* name;
-  Kernel kernel;
-};
-
-constexpr Tuning kTunings[] = {{"warp", Kernel::warp}, {"plain", Kernel::plain}, {"keyed", Kernel::keyed}};
 
 Grid grid_for(int64_t rows, int lane_shift, int pitch) {
   const int rows_per_block = kThreads >> lane_shift;
@@ -39,29 +34,28 @@ Status plan_warp(const RouterForward& args, Plan& plan) {
   if (args.groups > kWarp) return unsupported("these groups do not fit a warp");
   plan.group_shift = group_shift_for(args.groups, 5);
   plan.run = static_cast<int>(round_up(ceil_div(plan.group_size, 1 << plan.group_shift), 4));
-  plan.slots = topk::slots_for(plan.run);
+  plan.slots = select::slots_for(plan.run);
   plan.ragged = !loads_quads(args) || plan.group_size % 4 != 0;
   plan.full = !plan.ragged && args.gate.cols == kWarp * plan.slots;
   plan.grid = {
-      .blocks = ceil_div(args.gate.rows, topk::kRowWarps), .threads = topk::kRowWarps * kWarp, .early_start = true};
-  return plan.run <= topk::kMostPerLane ? Status{} : unsupported("these groups do not fit a warp");
+      .blocks = ceil_div(args.gate.rows, select::kRowWarps), .threads = select::kRowWarps * kWarp, .early_start = true};
+  return plan.run <= select::kMostPerLane ? Status{} : unsupported("these groups do not fit a warp");
 }
 
 Status plan_plain(const RouterForward& args, const Device& device, Plan& plan) {
   const RouterGate& gate = args.gate;
   if (is_keyed(args) || gate.k > kMostPlainSlots || gate.x_stride != gate.cols ||
-      !topk::can_stage(gate.x, int64_t{gate.cols} * size_of(gate.dtype)))
+      !select::can_stage(gate.x, int64_t{gate.cols} * size_of(gate.dtype)))
     return unsupported("the plain variant takes dense rows of at most 2 KB, k up to 16, and neither bias nor groups");
-  plan.lane_shift = topk::network_lane_shift(gate.dtype, gate.rows, gate.cols, plan.slots, true, device);
-  plan.staging = topk::staging_for(gate.x, gate.dtype, gate.cols, plan.lane_shift);
+  plan.lane_shift = select::network_lane_shift(gate.dtype, gate.rows, gate.cols, plan.slots, true, device);
+  plan.staging = select::staging_for(gate.x, gate.dtype, gate.cols, plan.lane_shift);
   plan.grid = grid_for(gate.rows, plan.lane_shift, plan.staging.pitch);
   return {};
 }
 
 void plan_keyed(const RouterForward& args, Plan& plan) {
   const RouterGate& gate = args.gate;
-  // A row's lanes must cover one run with a quad each.
-  plan.lane_shift = gate.cols <= 64 ? 2 : gate.cols <= 256 ? 3 : 4;
+  plan.lane_shift = gate.cols <= kMostColsOfFourLanes ? 2 : gate.cols <= kMostColsOfEightLanes ? 3 : 4;
   plan.run = static_cast<int>(round_up(ceil_div(gate.cols, 1 << plan.lane_shift), 4));
   for (int shift = plan.lane_shift; 1 << shift <= kMostKeyedLanes && args.groups > 1; ++shift) {
     const int group_shift = group_shift_for(args.groups, shift);
@@ -77,7 +71,8 @@ void plan_keyed(const RouterForward& args, Plan& plan) {
 }
 
 Plan plan_variant(const RouterForward& args, const Tuning& tuning, const Device& device) {
-  Plan plan{.kernel = tuning.kernel, .slots = topk::slots_for(args.gate.k), .group_size = args.gate.cols / args.groups};
+  Plan plan{
+      .kernel = tuning.kernel, .slots = select::slots_for(args.gate.k), .group_size = args.gate.cols / args.groups};
   if (tuning.kernel == Kernel::warp) plan.status = plan_warp(args, plan);
   if (tuning.kernel == Kernel::plain) plan.status = plan_plain(args, device, plan);
   if (tuning.kernel == Kernel::keyed) plan_keyed(args, plan);
@@ -92,9 +87,10 @@ Plan plan(const RouterForward& args, const Device& device) {
     const Tuning* tuning = find_variant(kTunings, args.variant);
     return tuning == nullptr ? Plan{.status = unknown_variant()} : plan_variant(args, *tuning, device);
   }
-  // A warp for each row does the most work in the fewest steps, which pays while all of them run at once. The keyed
-  // kernel has more steps than the plain one, so it takes over later.
-  const bool few = args.gate.rows <= int64_t{is_keyed(args) ? 64 : 32} * device.multiprocessors;
+  // The others divide a row by the batch's size or the rows' alignment.
+  if (device.batch_invariant) return plan_variant(args, *find_variant(kTunings, "keyed"), device);
+  const bool few =
+      args.gate.rows <= int64_t{is_keyed(args) ? kMostKeyedWarpRows : kMostPlainWarpRows} * device.multiprocessors;
   Plan chosen;
   for (const Tuning& tuning : kTunings) {
     if (tuning.kernel == Kernel::warp && !few) continue;
@@ -114,6 +110,6 @@ DensePlan plan_dense(const RouterBackward& args) {
 }  // namespace router
 
 const char* router_forward_variant(int index) { return variant_name(router::kTunings, index); }
-const char* router_backward_variant(int index) { return topk_backward_variant(index); }
+const char* router_backward_variant(int index) { return select::scatter_variant(index); }
 
 }  // namespace warpgauge

@@ -1,7 +1,7 @@
 // The choice of kernel, as a pure function of the arguments and the GPU.
 #pragma once
 
-#include "topk/plan.h"
+#include "select/plan.h"
 #include "warpgauge/router.h"
 
 namespace warpgauge::router {
@@ -18,11 +18,11 @@ struct Plan {
   int slots = 0;       // Keys in a lane's registers.
   int lane_shift = 0;  // 2^lane_shift lanes share a row.
   int group_size = 0;
-  int group_shift = -1;   // 2^group_shift lanes share a group. Negative if groups do not fall to whole lanes.
-  int run = 0;            // Columns of a lane.
-  bool ragged = false;    // Loads must take one element at a time.
-  bool full = false;      // Of the warp kernel: not ragged, and a column for every slot of every lane.
-  topk::Staging staging;  // The keyed kernel has only a pitch.
+  int group_shift = -1;     // 2^group_shift lanes share a group. Negative if groups do not fall to whole lanes.
+  int run = 0;              // Columns of a lane.
+  bool ragged = false;      // Loads must take one element at a time.
+  bool full = false;        // Of the warp kernel: not ragged, and a column for every slot of every lane.
+  select::Staging staging;  // The keyed kernel has only a pitch.
 };
 
 inline bool is_keyed(const RouterForward& args) { return args.bias != nullptr || args.groups > 1; }
@@ -30,7 +30,7 @@ inline bool is_keyed(const RouterForward& args) { return args.bias != nullptr ||
 // The arguments are checked, `x_stride` and `groups_kept` are set, and `groups` is 1 if all groups stay.
 Plan plan(const RouterForward& args, const Device& device);
 
-// For the gradient of a softmax that is not renormalised, which reaches every logit.
+// For the gradient of a softmax whose whole row matters.
 struct DensePlan {
   int quads = 4;  // Of each lane.
   int lane_shift = 0;

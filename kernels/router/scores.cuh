@@ -1,9 +1,9 @@
 // The router's three scores, and the checks that both directions share.
 #pragma once
 
+#include "common/exp_sum.cuh"
 #include "router/plan.h"
-#include "softmax/passes.cuh"
-#include "topk/shared.cuh"
+#include "select/rows.cuh"
 
 namespace warpgauge::router {
 
@@ -14,7 +14,7 @@ inline Status check(const RouterGate& gate) {
   if (gate.k > kRouterMostK) return invalid("k must be at most 32");
   if (gate.score < RouterScore::softmax || gate.score > RouterScore::sqrt_softplus)
     return invalid("score must be softmax, sigmoid or sqrt_softplus");
-  return topk::check_sizes(gate);
+  return select::check_sizes(gate);
 }
 
 __device__ inline float sigmoid(float x) { return fast_reciprocal(1 + fast_exp(-x)); }
@@ -42,8 +42,7 @@ struct Scorer {
   // Softmax makes NaN of a whole row that holds NaN or +inf, or only -inf.
   __device__ bool is_void() const { return !isfinite(maximum * inverse_sum); }
 
-  template <class T>
-  __device__ void normalise(softmax::Forward<T> total, int lanes) {
+  __device__ void normalise(ExpSum<> total, int lanes) {
     total.reduce_lanes(lanes);
     maximum = total.maximum;
     inverse_sum = __frcp_rn(total.sum);

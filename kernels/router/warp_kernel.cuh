@@ -2,7 +2,7 @@
 #pragma once
 
 #include "router/groups.cuh"
-#include "topk/warp_selection.cuh"
+#include "select/warp_selection.cuh"
 
 namespace warpgauge::router {
 
@@ -41,10 +41,10 @@ inline constexpr int kNarrowRowBlocks = 0;  // No bound.
 
 // kKeyed is for a bias or groups. With kFull, every lane has kPerLane aligned columns.
 template <class T, int kPerLane, bool kKeyed, bool kFull = false>
-__global__ void __launch_bounds__(topk::kRowWarps* kWarp, kPerLane <= 8 ? kNarrowRowBlocks : 0)
+__global__ void __launch_bounds__(select::kRowWarps* kWarp, kPerLane <= 8 ? kNarrowRowBlocks : 0)
     warp_kernel(const __grid_constant__ Problem p) {
   const RouterGate& gate = p.args.gate;
-  const int64_t row = int64_t{blockIdx.x} * topk::kRowWarps + uniform_warp_id();
+  const int64_t row = int64_t{blockIdx.x} * select::kRowWarps + uniform_warp_id();
   const T* x = static_cast<const T*>(gate.x) + row * gate.x_stride;
   const auto share_of = [&](int lane) { return kFull ? Share{lane * kPerLane, kPerLane} : Share::of(p, lane); };
   const Share mine = share_of(lane_id());
@@ -54,9 +54,9 @@ __global__ void __launch_bounds__(topk::kRowWarps* kWarp, kPerLane <= 8 ? kNarro
   if (mine.count > 0) prefetch(x + mine.first);
   await_previous_kernel();
   float keys[kPerLane], bias[kPerLane];
-  if (biased) topk::load_run(p.args.bias + mine.first, mine.count, aligned, bias);
-  topk::load_run(x + mine.first, mine.count, aligned, keys);
-  const bool valid = row < topk::count_valid(gate.n_rows, gate.rows);
+  if (biased) select::load_run(p.args.bias + mine.first, mine.count, aligned, bias);
+  select::load_run(x + mine.first, mine.count, aligned, keys);
+  const bool valid = row < select::count_valid(gate.n_rows, gate.rows);
 
   Scorer scorer{gate.score};
   const bool is_softmax = gate.score == RouterScore::softmax;
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(topk::kRowWarps* kWarp, kPerLane <= 8 ? kNarro
 #pragma unroll
     for (uint32_t& cost : costs) cost = stays ? cost : kNever;
   }
-  const unsigned position = topk::best_of_warp(costs, sizeof(T) == 2 && !biased, gate.k);
+  const unsigned position = select::best_of_warp(costs, sizeof(T) == 2 && !biased, gate.k);
 
   const bool has_slot = lane_id() < gate.k;
   int id = (kKeyed ? share_of(position / kPerLane).first : position / kPerLane * p.plan.run) + position % kPerLane;
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(topk::kRowWarps* kWarp, kPerLane <= 8 ? kNarro
     if (scorer.is_void()) id = lane_id();
   }
   scorer.apply(weight);
-  const float factor = p.factor(topk::sum_of_slots(has_slot ? weight[0] : 0, gate.k));
+  const float factor = p.factor(select::sum_of_slots(has_slot ? weight[0] : 0, gate.k));
   if (!has_slot) return;
   p.args.weights[row * gate.k + lane_id()] = valid ? weight[0] * factor : 0;
   p.args.ids[row * gate.k + lane_id()] = valid ? id : -1;

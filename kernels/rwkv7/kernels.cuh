@@ -13,6 +13,10 @@ inline constexpr int kSharedOnEveryGpu = kLeastSharedBytes - kStaticShared;
 Status launch_decode(const Rwkv7Forward& args, Stream stream);
 Status launch_few_tokens(const Rwkv7Forward& args, Stream stream);
 
+// These follow a call's last launch, and pass its status on.
+Status guard_offsets(const Rwkv7Forward& args, Status before, Stream stream);
+Status guard_offsets(const Rwkv7Backward& args, Status before, Stream stream);
+
 namespace recurrent {
 
 Status launch_forward(const Rwkv7Forward& args, RecurrentLayout layout, Stream stream);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rwkv7/tuning.h"
+
 namespace warpgauge::rwkv7 {
 namespace {
 
@@ -9,37 +11,17 @@ using chunked::Config;
 using chunked::kChunk;
 
 constexpr int kReservedShared = 1024;  // The driver's share of each block.
-constexpr int kMostProducers = 8;
-constexpr int kMostFewTokens = 8;
-constexpr int kFewestRelaySlots = 6;
-constexpr int kShortestRelay = 24 * kChunk;  // Below this, two blocks that hide each other's starts are better.
-constexpr int kShortestSegment = 8 * kChunk;
-
-// What a chunk costs a multiprocessor that has one block, and one that has two, as measured on an H100.
-struct Cost {
-  double alone, paired;
-};
-constexpr Cost kForwardCost{1, 2.1}, kSummaryCost{0.9, 1.9}, kPairedBackwardCost{5.5, 8}, kLoneBackwardCost{3.4, 6.8},
-    kCarryCost{1.2, 2.4};
-constexpr double kChunksToStartABlock = 6;
-constexpr double kSplitBelow = 0.97;   // Of the cost without a split.
-constexpr double kSeriesBelow = 0.93;  // Less, as a wave that leaves multiprocessors idle has more bandwidth for each.
-constexpr double kPairedSeriesBelow = 0.8;  // Forward blocks that share a multiprocessor also fill each other's gaps.
-constexpr double kBesideBelow = 0.9;        // Writing checkpoints slows each chunk, and uncut heads have more in a row.
-constexpr int kMostInSeries = 8;
-constexpr double kLaunchCost = 5;
-constexpr double kScanStepCost = 1.2;
-constexpr double kUncutHeadCost = 5;  // Of the blocks that start only to find that their sequence is not cut.
 
 struct Room {
   int slot_bytes;
   int other_bytes = 0;
   int most_producers = kMostProducers;
-  int fewest_paired = 3;  // Producers below which a block is better alone.
+  int fewest_paired = kFewestPairedProducers;
 };
 
 Room backward_room(Config config) {
-  return {config.backward_slot_bytes(), config.exchange_bytes(), chunked::kBackwardProducers, 2};
+  return {config.backward_slot_bytes(), config.exchange_bytes(), chunked::kBackwardProducers,
+          kFewestPairedBackwardProducers};
 }
 
 // A multiprocessor with one block gives it all its warps and memory. With more blocks, two of them hide each other's
@@ -64,23 +46,27 @@ Crew relay_crew(Config config, const Device& device) {
 // The last segment needs no summary, and the first no map.
 int64_t summary_blocks(int64_t heads, int64_t segments) { return heads * std::max<int64_t>(2 * segments - 3, 0); }
 
+// In cycles.
 struct CostModel {
-  Cost main, summary;
+  ChunkCost main, summary;
   bool pairs;
   int multiprocessors;
+  double bytes_per_cycle;
 
-  double pass(Cost cost, int64_t blocks, int64_t chunks) const {
+  double pass(ChunkCost cost, int64_t blocks, int64_t chunks) const {
     const int64_t each = ceil_div(blocks, multiprocessors);
     const int64_t paired = pairs ? each / 2 : 0;
-    return (static_cast<double>(paired) * cost.paired + static_cast<double>(each - 2 * paired) * cost.alone) *
-           (static_cast<double>(chunks) + kChunksToStartABlock);
+    const double busiest =
+        static_cast<double>(paired) * cost.paired + static_cast<double>(each - 2 * paired) * cost.alone;
+    return std::max(busiest * (static_cast<double>(chunks) + kChunksToStartABlock),
+                    static_cast<double>(blocks * chunks) * cost.tiles * kTileBytes / bytes_per_cycle);
   }
 
   double of(int64_t heads, int64_t chunks, int64_t segments) const {
     const int64_t each = ceil_div(chunks, segments);
     return pass(main, heads * segments, each) + pass(summary, summary_blocks(heads, segments), each) +
-           (segments > 1 ? kLaunchCost : 0) +
-           (segments > 2 ? kLaunchCost + kScanStepCost * static_cast<double>(segments) : 0);
+           (segments > 1 ? kLaunchCycles : 0) +
+           (segments > 2 ? kLaunchCycles + kScanStepCycles * static_cast<double>(segments) : 0);
   }
 
   int64_t whole_waves(int64_t heads) const { return heads / multiprocessors * multiprocessors; }
@@ -88,7 +74,7 @@ struct CostModel {
   double in_series(int64_t heads, int64_t chunks, int64_t segments) const {
     const int64_t each = ceil_div(chunks, segments), blocks = heads * segments, at_once = whole_waves(heads);
     const int64_t launches = blocks / at_once;
-    return static_cast<double>(launches) * (pass(main, at_once, each) + kLaunchCost) +
+    return static_cast<double>(launches) * (pass(main, at_once, each) + kLaunchCycles) +
            pass(main, blocks % at_once, each);
   }
 };
@@ -118,19 +104,25 @@ struct Work {
   int64_t segments(const TimeSplit& split) const { return split.tokens == 0 ? 1 : ceil_div(length, split.tokens); }
 };
 
-TimeSplit split_for(const Rwkv7Inputs& in, Cost main, Cost summary, double series_below, const Device& device) {
-  const CostModel model{main, summary, config_for(in).size == 64, device.multiprocessors};
+CostModel model_for(const Rwkv7Inputs& in, ChunkCost main, ChunkCost summary, const Device& device) {
+  return {main, summary, config_for(in).size == 64, device.multiprocessors,
+          static_cast<double>(device.memory_bytes_per_cycle)};
+}
+
+TimeSplit split_for(const Rwkv7Inputs& in, ChunkCost main, ChunkCost summary, double series_below,
+                    const Device& device) {
+  const CostModel model = model_for(in, main, summary, device);
   const TimeSplit whole{0, in.sequences};
-  if (in.sequences == 0 || in.heads == 0 || config_for(in).size == 0) return whole;
+  if (in.sequences == 0 || in.heads == 0 || config_for(in).size == 0 || device.batch_invariant) return whole;
   const Work work(in);
   const bool packed = work.packed;
   const int64_t heads = work.heads, length = work.length, chunks = work.chunks;
   const bool few = heads <= device.multiprocessors;
   if (!few && (packed || heads > kMostInSeries * device.multiprocessors)) return whole;
-  const int64_t most =
-      std::min<int64_t>(length / kShortestSegment, few ? 4 * device.multiprocessors / heads : kMostInSeries);
+  const int64_t most = std::min<int64_t>(length / kShortestSegment,
+                                         few ? kMostSplitBlocksEach * device.multiprocessors / heads : kMostInSeries);
   const double uncut =
-      packed ? kUncutHeadCost * static_cast<double>((in.sequences - 1) * heads) / device.multiprocessors : 0;
+      packed ? kUncutHeadCycles * static_cast<double>((in.sequences - 1) * heads) / device.multiprocessors : 0;
   const int64_t best =
       cheapest(most, (few ? kSplitBelow : series_below) * model.of(heads, chunks, 1), [&](int64_t segments) {
         return few ? model.of(heads, chunks, segments) + uncut : model.in_series(heads, chunks, segments);
@@ -157,13 +149,14 @@ bool has_room(const Rwkv7Inputs& in, Room room, const Device& device) {
 }
 
 bool can_chunk(const Rwkv7Inputs& in, Room room, const Device& device) {
-  return has_room(in, room, device) && device.tensor_cores && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b);
+  return has_room(in, room, device) && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b);
 }
 
 // With few heads, narrow blocks spread the columns over more of the chip.
 Plan recurrent_plan(const Rwkv7Inputs& in, int directions, const Device& device) {
   using enum RecurrentLayout;
-  const bool few = directions * in.sequences * in.heads * ceil_div(in.value_dim, 64) <= device.multiprocessors;
+  const bool few = !device.batch_invariant &&
+                   directions * in.sequences * in.heads * ceil_div(in.value_dim, 64) <= device.multiprocessors;
   if (in.key_dim <= 64 && few) return {.layout = k64_v32_helped};
   if (in.key_dim <= 64) return {.layout = in.value_dim <= 32 ? k64_v32 : k64_v64};
   if (in.key_dim <= 128) return {.layout = few ? k128_v16 : k128_v64};
@@ -173,11 +166,11 @@ Plan recurrent_plan(const Rwkv7Inputs& in, int directions, const Device& device)
 // Uncut heads take longer over their checkpoints, but leave multiprocessors on which the carry runs at the same time.
 bool rebuilds_beside_carry(const Rwkv7Inputs& in, const TimeSplit& backward, const Device& device) {
   const int64_t spare = device.multiprocessors - in.sequences * in.heads;
-  if (!device.hopper || !backward.side_by_side() || spare <= 0) return false;
+  if (!device.starts_early || !backward.side_by_side() || spare <= 0) return false;
   const Work work(in);
   const int64_t segments = work.segments(backward);
-  const CostModel all{kForwardCost, kSummaryCost, config_for(in).size == 64, device.multiprocessors};
-  const CostModel rest{all.main, all.summary, all.pairs, static_cast<int>(spare)};
+  const CostModel all = model_for(in, kForwardCost, kSummaryCost, device);
+  const CostModel rest{all.main, all.summary, all.pairs, static_cast<int>(spare), all.bytes_per_cycle};
   const int64_t blocks = summary_blocks(work.heads, segments), chunks = ceil_div(work.chunks, segments);
   const double beside = std::max(all.of(work.heads, work.chunks, 1), rest.pass(kCarryCost, blocks, chunks));
   const double in_turn =
@@ -218,16 +211,17 @@ bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
   return can_chunk(in, backward_room(config_for(in)), device);
 }
 
-// Where only pointers can call for the recurrent kernels, those get little room, so that other calls pay little for it.
 int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device) {
-  return has_room(in, backward_room(config_for(in)), device) ? static_cast<int>(ceil_div(in.heads, 32)) : in.heads;
+  return has_room(in, backward_room(config_for(in)), device) ? static_cast<int>(ceil_div(in.heads, kHeadsTakingTurns))
+                                                             : in.heads;
 }
 
 Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   const bool narrow_state = args.pool.slots != nullptr && args.pool.dtype != DType::fp32;
   if (in.algorithm == Rwkv7Algorithm::automatic && args.checkpoints.data == nullptr && is_short(in) &&
-      in.value_dim % 4 == 0 && aligned_to(16, in.initial_state, args.final_state, args.pool.states)) {
+      !device.batch_invariant && in.value_dim % 4 == 0 && args.pool.stride * size_of(args.pool.dtype) % 16 == 0 &&
+      aligned_to(16, in.initial_state, args.final_state, args.pool.states)) {
     const bool one_token =
         in.cu_seqlens == nullptr && in.tokens == in.sequences && in.value_dim % (narrow_state ? 8 : 4) == 0;
     return {one_token ? Kernel::decode : Kernel::few_tokens};
@@ -255,7 +249,7 @@ Plan plan(const Rwkv7Backward& args, const Device& device) {
       chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
   const Crew relay = relay_crew(config, device);
   const bool is_brief = in.sequences * in.heads > device.multiprocessors && in.tokens < kShortestRelay * in.sequences &&
-                        !chosen.split.in_series();
+                        !chosen.split.in_series() && !device.batch_invariant;
   if (relay.relay && !is_brief) chosen.crew = relay;
   return chosen;
 }

@@ -25,6 +25,11 @@ __device__ inline float2 low_rank_gradient(bool gated, float first, float second
   return gated ? float2{db * second - da, db * first} : float2{da, db};
 }
 
+// Of all heads of one sequence.
+__host__ __device__ inline int64_t state_elements(const Rwkv7Inputs& in) {
+  return int64_t{in.heads} * in.key_dim * in.value_dim;
+}
+
 // Sequence s starts at slot start / interval + s, so slots never overlap and need no prefix sum.
 inline int64_t checkpoint_slots(const Rwkv7Inputs& in, int interval) {
   return (in.tokens / interval + in.sequences) * in.heads;
@@ -69,7 +74,15 @@ template <class T>
 __device__ Vector<T> fetch_quad(const void* tensor, int64_t at, int count, bool aligned) {
   const T* from = static_cast<const T*>(tensor) + at;
   if (count <= 0) return {};
-  return aligned ? Vector<T>::load_quad(from) : Vector<T>::gather(from, 0, min(count, 4), 0);
+  if (aligned) return Vector<T>::load_quad(from);
+  // Loading the last element again needs no branch, and branches here take the compiler a minute.
+  Vector<T> quad{};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const uint32_t bits = bits_of(from[min(i, count - 1)]);
+    quad.words[i * sizeof(T) / 4] |= (i < count ? bits : 0) << (i * 8 * sizeof(T) % 32);
+  }
+  return quad;
 }
 
 // Half the cost of expm1f. It keeps full relative precision near 0, where errors would compound.

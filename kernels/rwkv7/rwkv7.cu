@@ -31,6 +31,7 @@ Status check_pool(const Rwkv7Forward& args) {
     return invalid("a pool needs states, their number of entries, and slots");
   if (args.in.initial_state != nullptr || args.final_state != nullptr || args.checkpoints.data != nullptr)
     return invalid("a pool takes the place of initial_state and final_state, and has no checkpoints");
+  if (pool.stride != 0 && pool.stride < state_elements(args.in)) return invalid("the pool's entries overlap");
   return check_type(pool.dtype);
 }
 
@@ -42,14 +43,6 @@ Status cannot_chunk() {
 
 Status misaligned_for_checkpoints() {
   return invalid("with checkpoints, outputs and gradients must be aligned to 16 bytes if the inputs are");
-}
-
-bool is_small_shared(const char* variant) { return variant != nullptr && std::strcmp(variant, kRwkv7SmallShared) == 0; }
-
-Device device_for(const char* variant) {
-  Device device = current_device();
-  if (is_small_shared(variant)) device.shared_bytes = std::min(device.shared_bytes, kLeastSharedBytes);
-  return device;
 }
 
 // Room for either format, since alignment decides between them.
@@ -71,10 +64,7 @@ bool can_save_checkpoints(const Rwkv7Inputs& in) {
 size_t backward_scratch_bytes(const Rwkv7Inputs& in) {
   const Device& device = current_device();
   const size_t heads = recurrent_heads_at_once(in, device);
-  // The variant for little shared memory may split otherwise, and the size does not depend on the variant.
-  const size_t splits = forward_split(in, device).workspace_bytes(in) +
-                        std::max(backward_split(in, device).workspace_bytes(in),
-                                 backward_split(in, device_for(kRwkv7SmallShared)).workspace_bytes(in));
+  const size_t splits = forward_split(in, device).workspace_bytes(in) + backward_split(in, device).workspace_bytes(in);
   return round_up(std::max(heads * recurrent::scratch_per_head(in), splits), 256);
 }
 
@@ -126,10 +116,10 @@ Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
   if (in.tokens > 0 && args.o == nullptr) return invalid("o is null");
 
   Rwkv7Forward p = args;
-  const Device device = device_for(args.variant);
-  if (is_small_shared(args.variant)) p.variant = nullptr;
+  const Device device = current_device();
+  if (p.pool.stride == 0) p.pool.stride = state_elements(in);
   if (p.variant != nullptr && p.checkpoints.data == nullptr && in.algorithm != Rwkv7Algorithm::chunked)
-    return launch_variant(p, stream);
+    return guard_offsets(p, launch_variant(p, stream), stream);
   if (!can_save_checkpoints(in)) p.checkpoints = {};
   const Plan chosen = plan(p, device);
   const bool chunked = chosen.kernel == Kernel::chunked;
@@ -139,7 +129,7 @@ Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
   }
   if (!chunked && in.algorithm == Rwkv7Algorithm::chunked) return cannot_chunk();
   if (const Status status = check_workspace(p.workspace, chosen.split.workspace_bytes(in)); !status.ok()) return status;
-  return launch_planned(p, chosen, stream);
+  return guard_offsets(p, launch_planned(p, chosen, stream), stream);
 }
 
 Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream stream) {
@@ -150,10 +140,9 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   if (in.tokens > 0 &&
       !all_present(args.d_o, args.dr, args.dw, args.dk, args.dv, a_source_gradient(args), b_source_gradient(args)))
     return invalid("a gradient is null");
-  if (args.variant != nullptr && !is_small_shared(args.variant)) return unknown_variant();
   if (const Status status = check_workspace(workspace, rwkv7_backward_workspace(args)); !status.ok()) return status;
 
-  const Device device = device_for(args.variant);
+  const Device device = current_device();
   const Plan chosen = plan(args, device);
   const bool chunked = chosen.kernel == Kernel::chunked;
   const bool saved = args.checkpoints.data != nullptr && can_save_checkpoints(in);
@@ -165,7 +154,7 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   if (!saved) p.checkpoints = {static_cast<char*>(workspace.data) + scratch.bytes, needed_checkpoint_bytes(in)};
   Status status = check_workspace(p.checkpoints, needed_checkpoint_bytes(in));
   if (!status.ok()) return status;
-  if (!chunked) return recurrent::launch_backward(p, saved, chosen, scratch, stream);
+  if (!chunked) return guard_offsets(p, recurrent::launch_backward(p, saved, chosen, scratch, stream), stream);
   if (!saved) {
     const size_t taken = chosen.split.workspace_bytes(in);
     const Rwkv7Forward rebuild{.in = in,
@@ -173,7 +162,8 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
                                .workspace = {static_cast<char*>(scratch.data) + taken, scratch.bytes - taken}};
     status = launch_planned(rebuild, plan_rebuild(rebuild, chosen.split, device), stream);
   }
-  return status.ok() ? chunked::launch_backward(p, saved, chosen, scratch.data, stream) : status;
+  if (!status.ok()) return status;
+  return guard_offsets(p, chunked::launch_backward(p, saved, chosen, scratch.data, stream), stream);
 }
 
 const char* rwkv7_variant(int index) { return variant_name(rwkv7::kRecurrentVariants, index); }

@@ -42,7 +42,8 @@ struct HeadStates {
     const int64_t slot = p.pool.slots[head.sequence];
     skipped = slot < 0 || slot >= p.pool.entries;
     if (!skipped)
-      initial = final = StateMemory::at(p.pool.states, p.pool.dtype, slot * p.in.heads + head.head, elements);
+      initial = final =
+          StateMemory::at(p.pool.states, p.pool.dtype, slot * p.pool.stride + int64_t{head.head} * elements, 1);
   }
 };
 

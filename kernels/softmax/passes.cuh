@@ -1,8 +1,7 @@
 // The arithmetic of softmax's two directions, as a row reduction followed by a map.
 #pragma once
 
-#include "common/vector.cuh"
-#include "common/warp.cuh"
+#include "common/exp_sum.cuh"
 
 namespace warpgauge::softmax {
 
@@ -11,45 +10,21 @@ struct Operands {
   Vector<T> of[kInputs];
 };
 
-// y = exp(x - max) / sum. The sum is kept relative to the running maximum, so one reduction finds both.
+// y = exp(x - max) / sum
 template <class Element, class Sum = float>
 struct Forward {
   using T = Element;
   static constexpr int kInputs = 1;
   static constexpr float kFiller = -INFINITY;
-  float maximum = -INFINITY;
-  Sum sum = 0;
+  ExpSum<Sum> total;
 
-  // A masked stretch has no finite maximum yet, and must add 0, not NaN.
-  __device__ static float pivot(float maximum) { return maximum == -INFINITY ? 0.0F : maximum; }
-
-  __device__ void add(const Operands<T, 1>& in) {
-    const float raised = fmaxf(maximum, in.of[0].largest());
-    const float shift = pivot(raised);
-    float part = 0;
-#pragma unroll
-    for (int i = 0; i < Vector<T>::kSize; ++i) part += fast_exp(in.of[0][i] - shift);
-    sum = sum * fast_exp(maximum - shift) + part;
-    maximum = raised;
-  }
-
-  __device__ void add(float value, float times = 1) {
-    const float raised = fmaxf(maximum, value);
-    sum = sum * fast_exp(maximum - pivot(raised)) + times * fast_exp(value - pivot(raised));
-    maximum = raised;
-  }
-
-  __device__ void reduce_lanes(int lanes) {
-    const float raised = lanes_max(maximum, lanes);
-    sum = lanes_sum(static_cast<float>(sum) * fast_exp(maximum - pivot(raised)), lanes);
-    maximum = raised;
-  }
-
-  __device__ float2 save() const { return {maximum, static_cast<float>(sum)}; }
-  __device__ static Forward restore(float2 saved) { return {saved.x, saved.y}; }
+  __device__ void add(const Operands<T, 1>& in) { total.add(in.of[0]); }
+  __device__ void reduce_lanes(int lanes) { total.reduce_lanes(lanes); }
+  __device__ float2 save() const { return {total.maximum, static_cast<float>(total.sum)}; }
+  __device__ static Forward restore(float2 saved) { return {{saved.x, saved.y}}; }
 
   __device__ auto mapper() const {
-    return [shift = maximum, scale = __frcp_rn(static_cast<float>(sum))](const Operands<T, 1>& in) {
+    return [shift = total.maximum, scale = __frcp_rn(static_cast<float>(total.sum))](const Operands<T, 1>& in) {
       return Vector<T>::from([&](int i) { return fast_exp(in.of[0][i] - shift) * scale; });
     };
   }

@@ -2,30 +2,12 @@
 
 #include <algorithm>
 
+#include "softmax/tuning.h"
 #include "warpgauge/softmax.h"
 
 namespace warpgauge {
 namespace softmax {
 namespace {
-
-constexpr int kNarrowBlock = 128;
-constexpr int kSliceBytes = 64 << 10;  // A row in shared memory is split until no block of its cluster holds more.
-constexpr int kShortSliceBytes = 16 << 10;
-constexpr int kFewBlocksEach = 32;  // Of a multiprocessor, over a whole call.
-constexpr int kTileBytes = 16 << 10;
-
-struct Tuning {
-  const char* name;
-  Holding holding;
-  int threads;      // Per block, at most.
-  int vectors = 0;  // In registers: 16-byte vectors of each input per thread.
-};
-
-constexpr Tuning kTunings[] = {
-    {"reg1", Holding::registers, 256, 1},    {"reg4", Holding::registers, 512, 4},
-    {"smem64", Holding::shared_memory, 256}, {"smem64_512", Holding::shared_memory, 512},
-    {"two_pass", Holding::two_pass, 512},    {"tile", Holding::tile, kTileThreads},
-};
 
 Plan plan_tile(const Arguments& args, const Tuning& tuning) {
   const bool dense = args.in_stride[0] == args.cols && args.in_stride[1] == args.cols && args.out_stride == args.cols;
@@ -53,12 +35,14 @@ struct Row {
   int frame_bytes;
   int64_t vectors;
 
-  explicit Row(const Arguments& args) {
+  Row(const Arguments& args, const Device& device) {
     const int size = size_of(args.dtype);
     ragged = !aligned_to(16, args.in[0], args.in[1], args.out) ||
              (args.cols | args.in_stride[0] | args.in_stride[1] | args.out_stride) % (16 / size) != 0;
-    frame_bytes = ragged && args.cols >= 4096 ? 128 : 16;
-    vectors = ceil_div(args.cols + (ragged ? frame_bytes / size - 1 : 0), 16 / size);
+    frame_bytes = ragged && args.cols >= kFewestFramedColumns ? kLineBytes : 16;
+    // Vectors that were cut at aligned addresses would group a row's terms by where it lies.
+    if (device.batch_invariant) frame_bytes = 1;
+    vectors = ceil_div(args.cols + (ragged ? (frame_bytes - 1) / size : 0), 16 / size);
   }
 };
 
@@ -69,23 +53,23 @@ int cluster_for(const Arguments& args, const Tuning& tuning, const Row& row, con
   if (tuning.holding == Holding::shared_memory) per_block = kSliceBytes / 16 / args.inputs;
   int cluster =
       static_cast<int>(std::min<int64_t>(next_power_of_two(ceil_div(vectors, per_block)), device.largest_cluster));
-  // A few wide rows would leave most of the chip idle.
-  while (cluster < device.largest_cluster && args.rows * cluster < device.multiprocessors && vectors / cluster >= 1024)
+  const int64_t rows = planned_rows(args.rows, device);
+  while (cluster < device.largest_cluster && rows * cluster < device.multiprocessors &&
+         vectors / cluster >= kFewestSplitVectors)
     cluster *= 2;
-  // Their blocks also all load and then all store. Short slices let the two overlap.
-  while (cluster < device.largest_cluster && args.rows <= device.multiprocessors &&
-         vectors * 16 / cluster > 3 * kShortSliceBytes / 2)
+  while (cluster < device.largest_cluster && rows <= device.multiprocessors &&
+         vectors * 16 / cluster > kShortSliceBytes)
     cluster *= 2;
-  // With few waves of blocks, the last one wastes less if they are shorter. Ragged ends cost more than that gains.
-  if (cluster > 1 && cluster < device.largest_cluster && !row.ragged && args.rows > device.multiprocessors &&
-      args.rows * cluster <= kFewBlocksEach * device.multiprocessors)
+  // Ragged ends cost more than shorter blocks gain.
+  if (cluster > 1 && cluster < device.largest_cluster && !row.ragged && rows > device.multiprocessors &&
+      rows * cluster <= kFewBlocksEach * device.multiprocessors)
     cluster *= 2;
   return cluster;
 }
 
 Plan plan_variant(const Arguments& args, const Tuning& tuning, const Device& device) {
   if (tuning.holding == Holding::tile) return plan_tile(args, tuning);
-  const Row row(args);
+  const Row row(args, device);
   const int cluster = cluster_for(args, tuning, row, device);
   const int64_t per_block = ceil_div(row.vectors, cluster);
   const int64_t wanted = ceil_div(per_block, std::max(tuning.vectors, 1));
@@ -110,16 +94,18 @@ Plan plan_variant(const Arguments& args, const Tuning& tuning, const Device& dev
 }
 
 const char* preferred_for_rows(const Arguments& args, const Device& device) {
-  const int64_t row_bytes = Row(args).vectors * 16;
-  if (args.rows * 16 <= device.multiprocessors && row_bytes > 32 << 10) return "smem64_512";
-  if (row_bytes <= 512) return "reg1";
-  return row_bytes * args.inputs <= 32 << 10 ? "reg4" : "smem64";
+  const int64_t row_bytes = Row(args, device).vectors * 16;
+  if (planned_rows(args.rows, device) * kLargestCluster <= device.multiprocessors && row_bytes > kMostRegisterBytes)
+    return "smem64_512";
+  if (row_bytes <= kMostWarpBytes) return "reg1";
+  return row_bytes * args.inputs <= kMostRegisterBytes ? "reg4" : "smem64";
 }
 
 // A narrow row wastes the GPU if its ends need scalar accesses, or if it leaves many of its lanes without a vector.
-bool is_wasteful(const Arguments& args, const Plan& by_rows) {
+bool is_wasteful(const Arguments& args, const Plan& by_rows, const Device& device) {
   const Division& division = by_rows.division;
-  return by_rows.ragged || (division.per_thread == 1 && Row(args).vectors * 8 < int64_t{division.lanes} * 7);
+  return by_rows.ragged || (division.per_thread == 1 &&
+                            static_cast<double>(Row(args, device).vectors) < kLeastBusyLanes * division.lanes);
 }
 
 }  // namespace
@@ -132,7 +118,7 @@ Plan plan(const Arguments& args, const Device& device) {
   if (args.variant != nullptr) return named(args.variant);
   const Plan by_rows = named(preferred_for_rows(args, device));
   if (!by_rows.status.ok()) return named("two_pass");
-  if (!is_wasteful(args, by_rows)) return by_rows;
+  if (device.batch_invariant || !is_wasteful(args, by_rows, device)) return by_rows;
   const Plan tile = named("tile");
   return tile.status.ok() && tile.grid.blocks >= device.multiprocessors ? tile : by_rows;
 }

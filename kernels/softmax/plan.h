@@ -28,7 +28,7 @@ struct Division {
   int lanes = 1;         // Threads of a block that share a row: a power of two up to 32, or the whole block.
   int cluster = 1;       // Blocks that share a row.
   int per_thread = 0;    // Vectors that each thread handles, or in a tile elements.
-  int frame_bytes = 16;  // The alignment at which a row's first vector starts.
+  int frame_bytes = 16;  // The alignment at which a row's first vector starts. At 1 it starts with the row.
   int tile_rows = 0;
 };
 

@@ -66,7 +66,9 @@ class Share {
   __device__ void store(int index, const Vector<T>& vector) const {
     if constexpr (!kRagged)
       vector.store(out_ + offset(index));
-    else if (is_whole(index))  // The compiler would split a plain store in four, to share code with the other branch.
+    else if (is_whole(index) &&
+             aligned_to(16,
+                        out_))  // The compiler would split a plain store in four, to share code with the other branch.
       __stwb(reinterpret_cast<uint4*>(out_ + offset(index)), bit_cast<uint4>(vector));
     else
       vector.scatter(out_ + offset(index), first(index), last(index));

@@ -3,37 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "sse/tuning.h"
+
 namespace warpgauge {
 namespace sse {
 namespace {
-
-constexpr int kBurstKib = 2048;
-// More stores than this would push the next burst out of L2 before it is read.
-constexpr int kMostBurstOutputKib = 32 * 1024;
-// A warp that writes fewer chunks spends more time on routing than DRAM does on its stores.
-constexpr int kFewestStores = 4 * kWarp;
-
-constexpr int kMostRoundsOfAWarp = 4;  // Of the backward pass, if the block has room for more warps.
-// Up to here a backward block has a warp for each round, and prefetches. Two such blocks fit a multiprocessor. Blocks
-// that took several rounds would last so long that L2 lost what was fetched for them.
-constexpr int kMostPrefetchedRounds = 12;
-// Of q, prefetched ahead of the blocks. The gradients come with it, and a longer lead is evicted before it is read.
-constexpr int kLeadBytes = 256 << 10;
-
-struct Tuning {
-  const char* name;
-  int most;
-  int lanes = kWarp;
-};
-
-// Chunks that a lane loads.
-constexpr Tuning kForwardTunings[] = {{"load1", 1}, {"load2", 2}, {"load4", 4}, {"halves", 1, kHalfWarp}};
-// Threads of a block.
-constexpr Tuning kBackwardTunings[] = {{"threads256", 256},
-                                       {"threads512", kMostThreads},
-                                       {"halves", kWarp, kHalfWarp},
-                                       {"quarters", kWarp, kWarp / 4},
-                                       {"eighths", kWarp, kWarp / 8}};
 
 // The wider of a token's rows.
 struct Row {
@@ -50,21 +24,21 @@ struct Row {
 };
 
 // Pieces of four rounds, unless that leaves a short one over, whose warp would mostly route.
-const Tuning& preferred_loads(const Row& row) {
-  if (row.chunks <= kHalfWarp) return kForwardTunings[3];
-  if (row.rounds == 1) return kForwardTunings[0];
-  return kForwardTunings[(row.rounds + 1) % 4 < 2 ? 2 : 1];
+const char* preferred_loads(const Row& row) {
+  if (row.chunks <= kHalfWarp) return "halves";
+  if (row.rounds == 1) return "load1";
+  return (row.rounds + 1) % 4 < 2 ? "load4" : "load2";
 }
 
-const Tuning& preferred_block(const Row& row, const SseShape& shape, const Device& device) {
-  if (shape.tokens < int64_t{4} * device.multiprocessors) return kBackwardTunings[1];
-  for (const int narrow : {4, 3, 2}) {
-    if (row.chunks <= kBackwardTunings[narrow].lanes) return kBackwardTunings[narrow];
+const char* preferred_block(const Row& row, const SseShape& shape, const Device& device) {
+  if (planned_rows(shape.tokens, device) < int64_t{kFewTokensEach} * device.multiprocessors) return "threads512";
+  for (const char* narrow : {"eighths", "quarters", "halves"}) {
+    if (row.chunks <= find_variant(kBackwardTunings, narrow)->lanes) return narrow;
   }
-  // One or two warps with a quarter of their lanes idle finish sooner than blocks start. Halves route in every round.
-  if (row.rounds <= 2 && 4 * row.chunks <= 3 * row.rounds * kWarp && shape.partitions <= kHalfWarp)
-    return kBackwardTunings[2];
-  return kBackwardTunings[row.rounds <= kMostPrefetchedRounds ? 1 : 0];
+  const double busy = static_cast<double>(row.chunks) / static_cast<double>(row.rounds * kWarp);
+  // Halves route in every round, which is quick only with a lane for each partition.
+  if (row.rounds <= 2 && busy <= kLeastBusyLanes && shape.partitions <= kHalfWarp) return "halves";
+  return row.rounds <= kMostPrefetchedRounds ? "threads512" : "threads256";
 }
 
 int tokens_ahead(const SseShape& shape) {
@@ -77,7 +51,7 @@ int tokens_ahead(const SseShape& shape) {
 Plan plan(const SseForward& args, const Device& /*device*/) {
   const SseShape& shape = args.shape;
   const Row row(shape, aligned_to(16, args.q, args.k, args.v, args.g, args.q_out, args.k_out, args.v_out, args.g_out));
-  const Tuning* tuning = args.variant == nullptr ? &preferred_loads(row) : find_variant(kForwardTunings, args.variant);
+  const Tuning* tuning = find_variant(kForwardTunings, args.variant == nullptr ? preferred_loads(row) : args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
   const int64_t piece_chunks = int64_t{tuning->most} * tuning->lanes;
   const int64_t pieces = ceil_div(row.chunks, piece_chunks);
@@ -106,7 +80,7 @@ Plan plan(const SseBackward& args, const Device& device) {
   const Row row(shape, aligned_to(16, args.q, args.k, args.dq_out, args.dk_out, args.dv_out, args.dg_out, args.dq,
                                   args.dk, args.dv, args.dg));
   const Tuning* tuning =
-      args.variant == nullptr ? &preferred_block(row, shape, device) : find_variant(kBackwardTunings, args.variant);
+      find_variant(kBackwardTunings, args.variant == nullptr ? preferred_block(row, shape, device) : args.variant);
   if (tuning == nullptr) return {.status = unknown_variant()};
   int warps = static_cast<int>(std::min<int64_t>(tuning->most / kWarp, row.rounds));
   // With many tokens small blocks are best, as long as no warp idles in the last round.

@@ -1,4 +1,5 @@
-#include "topk/scatter.cuh"
+#include "select/scatter.cuh"
+#include "topk/plan.h"
 
 namespace warpgauge {
 namespace topk {

@@ -3,16 +3,17 @@
 
 #include <cuda_pipeline.h>
 
-#include "topk/held_row.cuh"
+#include "topk/held_slots.cuh"
 
 namespace warpgauge::topk {
 
 template <class T, bool kWide>
 class Bisection {
  public:
-  __device__ explicit Bisection(const Selection& p)
+  __device__ Bisection(const Selection& p, const BisectionPlan& plan)
       : p_(p),
-        held_(p.plan),
+        plan_(plan),
+        held_(plan.holding),
         row_(kWide ? blockIdx.x / held_.team.blocks() : (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> shift()) {}
 
   __device__ void run() {
@@ -22,18 +23,18 @@ class Bisection {
     load(length);
     held_.team.await_members();
     const auto marks = held_.select(wanted);
-    if (p_.plan.bits != Bits::none && row_ < p_.args.rows) write_marks(marks);
+    if (p_.has_bits() && row_ < p_.args.rows) write_marks(marks);
     uint16_t* list = Held::lists() + (kWide ? 0 : (threadIdx.x >> shift()) * p_.args.k);
-    held_.write_slots(p_, row_, list, held_.list_positions(marks, list),
-                      [&](int position) { return held_.first_run() * kCols + position; });
-    if (row_ < p_.args.rows) held_.write_unused_slots(p_, row_, wanted);
+    write_slots(p_, held_, row_, list, held_.list_positions(marks, list),
+                [&](int position) { return held_.first_run() * kCols + position; });
+    if (row_ < p_.args.rows) write_unused_slots(p_, held_, row_, wanted);
   }
 
  private:
   using Held = HeldRow<T, kWide>;
   static constexpr int kCols = Held::kCols, kParts = Held::kParts, kSize = Held::kSize;
 
-  __device__ int shift() const { return p_.plan.lane_shift; }
+  __device__ int shift() const { return plan_.holding.lane_shift; }
 
   // A warp reads its runs in address order, and passes them through shared memory to their threads. Columns past the
   // row's length read as -inf, and lose ties by their index.
@@ -50,7 +51,7 @@ class Bisection {
       return Source{static_cast<const T*>(p_.args.x) + row * p_.args.x_stride + col,
                     (kWide ? length : __shfl_sync(kAllLanes, length, owner(i))) - col};
     };
-    if (p_.plan.ragged) {
+    if (plan_.ragged) {
 #pragma unroll 1
       for (int first = 0; first < kParts; first += kParts / 2) {
         Vector<T> loaded[kParts / 2];
@@ -91,13 +92,15 @@ class Bisection {
   }
 
   const Selection& p_;
+  const BisectionPlan& plan_;
   Held held_;
   const int64_t row_;
 };
 
 template <class T, bool kWide>
-__global__ void __launch_bounds__(kMostRunThreads) bisection_kernel(const __grid_constant__ Selection p) {
-  Bisection<T, kWide>(p).run();
+__global__ void __launch_bounds__(kMostRunThreads)
+    bisection_kernel(const __grid_constant__ Selection p, const __grid_constant__ BisectionPlan plan) {
+  Bisection<T, kWide>(p, plan).run();
 }
 
 }  // namespace warpgauge::topk

@@ -9,16 +9,38 @@ namespace warpgauge {
 namespace topk {
 namespace {
 
+// Launches whichever kernel a plan holds.
 template <class T>
-auto kernel_for(const ForwardPlan& plan) {
-  using Kernel = ForwardPlan::Kernel;
-  if (plan.kernel == Kernel::network) return network_kernel_for<T>(plan);
-  if (plan.kernel == Kernel::warp) return with_slots(plan.slots, [&]<int kSlots>() { return warp_kernel<T, kSlots>; });
-  if (plan.kernel == Kernel::given) return given_kernel<T>;
-  if (plan.kernel == Kernel::sieve) return sieve_kernel<T>;
-  if (plan.kernel == Kernel::radix) return radix_kernel<T>;
-  return plan.kernel == Kernel::wide_bisection ? bisection_kernel<T, true> : bisection_kernel<T, false>;
-}
+struct Launcher {
+  const Selection& p;
+  const Plan& chosen;
+  Stream stream;
+
+  template <class Kernel, class... Own>
+  Status start(Kernel kernel, Own... own) const {
+    return launch(chosen.status.detail, kernel, chosen.grid, stream, p, own...);
+  }
+
+  Status operator()(const NetworkPlan& plan) const {
+    return with_slots(plan.slots, [&]<int kSlots>() {
+      return start(plan.ragged ? network_kernel<T, kSlots, true> : network_kernel<T, kSlots, false>, plan);
+    });
+  }
+  Status operator()(const WarpPlan& plan) const {
+    return with_slots(plan.slots, [&]<int kSlots>() { return start(warp_kernel<T, kSlots>, plan); });
+  }
+  Status operator()(const BisectionPlan& plan) const {
+    return start(plan.wide ? bisection_kernel<T, true> : bisection_kernel<T, false>, plan);
+  }
+  Status operator()(const SievePlan& plan) const {
+    const int64_t warps = p.has_bits() ? ceil_div(p.args.cols, 32) * ceil_div(p.args.rows, kClearRows) : 0;
+    const Grid grid{.blocks = ceil_div(warps, kClearThreads / kWarp), .threads = kClearThreads, .early_start = true};
+    const Status cleared = launch(chosen.status.detail, clear_bits_kernel, grid, stream, p);
+    return cleared.ok() ? start(sieve_kernel<T>, plan) : cleared;
+  }
+  Status operator()(const RadixPlan& plan) const { return start(radix_kernel<T>, plan); }
+  Status operator()(GivenPlan /*plan*/) const { return start(given_kernel<T>); }
+};
 
 template <class T>
 T* advanced(T* pointer, int64_t count) {
@@ -58,13 +80,9 @@ Status run(const TopkForward& args, const TopkPeers& peers, Stream stream) {
       return status;
   }
   return with_fitting_clusters([&](const Device& device) {
-    p.plan = plan(p.args, device);
-    if (!p.plan.status.ok()) return p.plan.status;
-    if (const Status status = launch(p.plan.status.detail, clear_bits_kernel, p.plan.clearing, stream, p); !status.ok())
-      return status;
-    return with_type(args.dtype, [&]<class T>(T) {
-      return launch(p.plan.status.detail, kernel_for<T>(p.plan), p.plan.grid, stream, p);
-    });
+    const Plan chosen = plan(p.args, device);
+    if (!chosen.status.ok()) return chosen.status;
+    return with_type(args.dtype, [&]<class T>(T) { return std::visit(Launcher<T>{p, chosen, stream}, chosen.kernel); });
   });
 }
 

@@ -1,8 +1,8 @@
 // The values, softmax and bitmatrix of indices that the caller has chosen, with a warp per row.
 #pragma once
 
-#include "softmax/passes.cuh"
-#include "topk/shared.cuh"
+#include "common/exp_sum.cuh"
+#include "topk/selection.cuh"
 
 namespace warpgauge::topk {
 
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kWarp << kGivenRowShift) given_kernel(const __
     }
   };
 
-  for (int64_t first = 0; first < args.cols && p.plan.bits != Bits::none; first += kGivenWindow) {
+  for (int64_t first = 0; first < args.cols && p.has_bits(); first += kGivenWindow) {
     const BitTile bits(min(int64_t{kGivenWindow}, args.cols - first), kGivenRowShift);
     bits.clear();
     for_each_slot([&](int, int col) {
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kWarp << kGivenRowShift) given_kernel(const __
     });
     bits.write(p, first / 32);
   }
-  softmax::Forward<T> total;
+  ExpSum<> total;
   if (args.apply_softmax) {
     for_each_slot([&](int, int col) {
       if (col >= 0) total.add(x[col]);

@@ -1,8 +1,8 @@
 // Top-k of many rows for k up to 32: sorting networks select, and the same lanes order and write the results.
 #pragma once
 
-#include "topk/network_selection.cuh"
-#include "topk/shared.cuh"
+#include "select/network_selection.cuh"
+#include "topk/selection.cuh"
 
 namespace warpgauge::topk {
 
@@ -33,34 +33,35 @@ __device__ void write_slots(const Selection& p, int64_t row, const Packed<T, kSl
 }
 
 template <class T, int kSlots, bool kRagged>
-__global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Selection p) {
+__global__ void __launch_bounds__(256)
+    network_kernel(const __grid_constant__ Selection p, const __grid_constant__ NetworkPlan plan) {
   using Rank = Ranking<T>;
   const TopkForward& args = p.args;
-  const int lanes = 1 << p.plan.lane_shift;
+  const int lanes = 1 << plan.lane_shift;
   const int lane = threadIdx.x & (lanes - 1);
-  const int row_shift = __ffs(blockDim.x) - 1 - p.plan.lane_shift;
-  const int local_row = threadIdx.x >> p.plan.lane_shift;
+  const int row_shift = __ffs(blockDim.x) - 1 - plan.lane_shift;
+  const int local_row = threadIdx.x >> plan.lane_shift;
   const int64_t row = (int64_t{blockIdx.x} << row_shift) + local_row;
   const BitTile bits(args.cols, row_shift);
-  if (p.plan.bits == Bits::in_shared_memory) bits.clear();
+  if (plan.bits == Bits::in_shared_memory) bits.clear();
   const int first_col = lane * 128 / sizeof(T);
-  if (blockIdx.x < p.plan.prefetching_blocks && row < args.rows && first_col < args.cols)
+  if (blockIdx.x < plan.prefetching_blocks && row < args.rows && first_col < args.cols)
     prefetch(static_cast<const T*>(args.x) + row * args.x_stride + first_col);
-  const int warp_rows = kWarp >> p.plan.lane_shift;
-  const int64_t later = row + p.plan.rows_ahead;
-  if (!kRagged && p.plan.rows_ahead > 0 && lane_id() == 0 && later + warp_rows <= args.rows)
+  const int warp_rows = kWarp >> plan.lane_shift;
+  const int64_t later = row + plan.rows_ahead;
+  if (!kRagged && plan.rows_ahead > 0 && lane_id() == 0 && later + warp_rows <= args.rows)
     prefetch_bulk(static_cast<const T*>(args.x) + later * args.cols, warp_rows * args.cols * sizeof(T));
   await_previous_kernel();
   const bool valid = row < count_valid(args.n_rows, args.rows);
   // Padding rows and rows past the end take part in the shuffles, on whatever data.
   const T* x = static_cast<const T*>(args.x) + (valid ? row : 0) * args.x_stride;
-  if (!kRagged && p.plan.staging.pitch != 0) {
-    x = stage_rows<T>(p.plan.staging, args.x, row, args.rows, args.cols, p.plan.lane_shift,
-                      dynamic_shared<char>() + p.plan.tile_bytes + local_row * p.plan.staging.pitch);
+  if (!kRagged && plan.staging.pitch != 0) {
+    x = stage_rows<T>(plan.staging, args.x, row, args.rows, args.cols, plan.lane_shift,
+                      dynamic_shared<char>() + plan.tile_bytes + local_row * plan.staging.pitch);
   }
   auto best = best_elements<T, kSlots, kRagged>(x, args.cols, args.k, lane, lanes);
 
-  if (p.plan.bits == Bits::in_shared_memory) {
+  if (plan.bits == Bits::in_shared_memory) {
 #pragma unroll 1
     for (int i = lane; i < args.k && valid; i += lanes) bits.mark(local_row, Rank::index(best.at(i)));
   }
@@ -85,8 +86,8 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
   for (int i = 0; i < kSlots; ++i) values.of[i] = valid ? weights[i] * scale : 0.0F;
 
   if (row < args.rows && lane == 0) write_slots(p, row, values, indices);
-  if (p.plan.bits == Bits::in_shared_memory) bits.write(p);
-  if (p.plan.bits != Bits::in_registers) return;
+  if (plan.bits == Bits::in_shared_memory) bits.write(p);
+  if (plan.bits != Bits::in_registers) return;
 #pragma unroll 1
   for (int word = lane; 32 * word < args.cols && row < args.rows; word += lanes) {
     uint32_t marks = 0;
@@ -94,13 +95,6 @@ __global__ void __launch_bounds__(256) network_kernel(const __grid_constant__ Se
     for (int i = 0; i < kSlots; ++i) marks |= i < args.k ? __funnelshift_lc(0, 1, indices.of[i] - 32 * word) : 0;
     p.write_word(row, word, marks);
   }
-}
-
-template <class T>
-auto network_kernel_for(const ForwardPlan& plan) {
-  return with_slots(plan.slots, [&]<int kSlots>() {
-    return plan.ragged ? network_kernel<T, kSlots, true> : network_kernel<T, kSlots, false>;
-  });
 }
 
 }  // namespace warpgauge::topk

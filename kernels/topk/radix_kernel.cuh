@@ -5,9 +5,9 @@
 // which ties are its own. No step depends on k, and no place on the order of atomics.
 #pragma once
 
-#include "softmax/passes.cuh"
-#include "topk/group.cuh"
-#include "topk/shared.cuh"
+#include "common/exp_sum.cuh"
+#include "select/group.cuh"
+#include "topk/selection.cuh"
 
 namespace warpgauge::topk {
 
@@ -70,7 +70,7 @@ struct Marks {
 struct alignas(16) Summary {
   int above = 0;
   int tied = 0;
-  softmax::Forward<float> total;
+  ExpSum<> total;
 };
 
 template <class T>
@@ -84,8 +84,8 @@ class RadixTeam {
     Summary of_warps[kWarp], of_blocks[kWarp];
   };
 
-  __device__ RadixTeam(const Selection& p, int64_t row)
-      : p_(p), row_(row), x_(static_cast<const T*>(p.args.x) + row * p.args.x_stride) {}
+  __device__ RadixTeam(const Selection& p, const RadixPlan& plan, int64_t row)
+      : p_(p), plan_(plan), row_(row), x_(static_cast<const T*>(p.args.x) + row * p.args.x_stride) {}
 
   __device__ void run() {
     for (int bin = thread(); bin < kPasses * kBins; bin += threads()) tables().bins[bin / kBins][bin % kBins] = 0;
@@ -109,12 +109,12 @@ class RadixTeam {
   __device__ static Tables& tables() { return *dynamic_shared<Tables>(); }
   __device__ static int thread() { return threadIdx.x; }
   __device__ static int threads() { return blockDim.x; }
-  __device__ int blocks() const { return p_.plan.grid.cluster; }
+  __device__ int blocks() const { return plan_.blocks; }
   __device__ int block() const { return blockIdx.x & (blocks() - 1); }
 
-  __device__ int steps() const { return p_.plan.stretch / kWarp; }
+  __device__ int steps() const { return plan_.stretch / kWarp; }
   __device__ int group_at(int step) const {
-    return (block() * threads() + thread()) / kWarp * p_.plan.stretch + step * kWarp + lane_id();
+    return (block() * threads() + thread()) / kWarp * plan_.stretch + step * kWarp + lane_id();
   }
   __device__ bool has(int step) const { return step < steps() && group_at(step) <= (length_ - 1) >> 3; }
 
@@ -274,7 +274,7 @@ class RadixTeam {
         before.above += all & 0xffff;
         before.tied += all >> 16;
       }
-      if (p_.plan.bits == Bits::none) continue;
+      if (!p_.has_bits()) continue;
       const uint32_t word = lanes_sum((marks.above | marks.tied) << lane_id() % 4 * kGroup, 4);
       if (lane_id() % 4 == 0 && group_at(step) / 4 <= last_word) p_.write_word(row_, group_at(step) / 4, word);
     }
@@ -287,15 +287,17 @@ class RadixTeam {
   }
 
   const Selection& p_;
+  const RadixPlan& plan_;
   const int64_t row_;
   const T* x_;
   int length_ = 0;
 };
 
 template <class T>
-__global__ void __launch_bounds__(1024) radix_kernel(const __grid_constant__ Selection p) {
+__global__ void __launch_bounds__(1024)
+    radix_kernel(const __grid_constant__ Selection p, const __grid_constant__ RadixPlan plan) {
   static_assert(sizeof(typename RadixTeam<T>::Tables) <= kRadixTableBytes);
-  RadixTeam<T>(p, blockIdx.x / p.plan.grid.cluster).run();
+  RadixTeam<T>(p, plan, blockIdx.x / plan.blocks).run();
 }
 
 }  // namespace warpgauge::topk

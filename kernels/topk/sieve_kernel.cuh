@@ -5,16 +5,17 @@
 // A stretch is a power of two of aligned vectors, so the first may begin before the row.
 #pragma once
 
-#include "topk/held_row.cuh"
+#include "topk/held_slots.cuh"
 
 namespace warpgauge::topk {
 
 template <class T>
 class Sieve {
  public:
-  __device__ explicit Sieve(const Selection& p)
+  __device__ Sieve(const Selection& p, const SievePlan& plan)
       : p_(p),
-        held_(p.plan),
+        plan_(plan),
+        held_(plan.holding),
         x_(static_cast<const T*>(p.args.x) + blockIdx.x * p.args.x_stride),
         lead_(reinterpret_cast<uintptr_t>(x_) % 16 / sizeof(T)) {}
 
@@ -37,9 +38,9 @@ class Sieve {
     const int wanted = min(p_.args.k, length_);
     const bool has_lead = threadIdx.x == 0 && kept > 0 && stretches()[0] == 0;
     const Prefix places = held_.list_positions(held_.select(wanted, has_lead ? (1U << lead_) - 1 : 0), winners());
-    held_.write_slots(p_, blockIdx.x, winners(), places, [&](int position) { return column_of(position); });
-    held_.write_unused_slots(p_, blockIdx.x, wanted);
-    if (p_.plan.bits != Bits::none) set_bits(wanted);
+    write_slots(p_, held_, blockIdx.x, winners(), places, [&](int position) { return column_of(position); });
+    write_unused_slots(p_, held_, blockIdx.x, wanted);
+    if (p_.has_bits()) set_bits(wanted);
   }
 
  private:
@@ -58,7 +59,7 @@ class Sieve {
     for (int i = 0; i < kParts; ++i) visit(i, Held::part_of(slot(i) / kParts, slot(i) % kParts));
   }
 
-  __device__ int shift() const { return p_.plan.lane_shift; }
+  __device__ int shift() const { return plan_.stretch_shift; }
   __device__ int per_stretch() const { return 1 << shift(); }
   __device__ uint16_t* stretches() const { return Held::lists(); }
   __device__ uint16_t* winners() const { return Held::lists() + p_.args.k; }
@@ -136,6 +137,7 @@ class Sieve {
   }
 
   const Selection& p_;
+  const SievePlan& plan_;
   Held held_;
   const T* const x_;
   const int lead_;  // Elements of the first vector that lie before the row.
@@ -154,8 +156,9 @@ __global__ void __launch_bounds__(kClearThreads) clear_bits_kernel(const __grid_
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostRunThreads) sieve_kernel(const __grid_constant__ Selection p) {
-  Sieve<T>(p).run();
+__global__ void __launch_bounds__(kMostRunThreads)
+    sieve_kernel(const __grid_constant__ Selection p, const __grid_constant__ SievePlan plan) {
+  Sieve<T>(p, plan).run();
 }
 
 }  // namespace warpgauge::topk

@@ -1,13 +1,14 @@
 // Top-k of a few rows of up to 1,024 columns, for k up to 32: a warp per row, with no shared memory and no barrier.
 #pragma once
 
-#include "topk/shared.cuh"
-#include "topk/warp_selection.cuh"
+#include "select/warp_selection.cuh"
+#include "topk/selection.cuh"
 
 namespace warpgauge::topk {
 
 template <class T, int kPerLane>
-__global__ void __launch_bounds__(kRowWarps* kWarp) warp_kernel(const __grid_constant__ Selection p) {
+__global__ void __launch_bounds__(kRowWarps* kWarp)
+    warp_kernel(const __grid_constant__ Selection p, const __grid_constant__ WarpPlan plan) {
   const TopkForward& args = p.args;
   const int64_t row = int64_t{blockIdx.x} * kRowWarps + uniform_warp_id();
   const T* x = static_cast<const T*>(args.x) + row * args.x_stride;
@@ -16,7 +17,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp) warp_kernel(const __grid_con
   if (first_col < args.cols) prefetch(x + first_col);
   await_previous_kernel();
   float values[kPerLane];
-  load_run(x + first_col, args.cols - first_col, !p.plan.ragged, values);
+  load_run(x + first_col, args.cols - first_col, !plan.ragged, values);
   const bool valid = row < count_valid(args.n_rows, args.rows);
   uint32_t costs[kPerLane];
 #pragma unroll
@@ -40,7 +41,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarp) warp_kernel(const __grid_con
     const float weight = fast_exp(value - __shfl_sync(kAllLanes, value, 0));
     value = weight * fast_reciprocal(sum_of_slots(weight, args.k));
   }
-  const bool has_word = p.plan.bits != Bits::none && 32 * lane_id() < args.cols;
+  const bool has_word = p.has_bits() && 32 * lane_id() < args.cols;
   const auto write = [&](const TopkOutputs& out) {
     if (has_slot) RowOutputs<T>(out, row * args.k).store(place, valid ? mine : -1, valid ? value : 0);
     if (has_word) out.bitmatrix[lane_id() * p.bitmatrix_stride + row] = valid ? marks : 0;

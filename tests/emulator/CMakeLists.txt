@@ -1,7 +1,8 @@
-# The program and the Python module with these kernels compiled for the CPU. The others come from the real libraries, and cannot run.
+# The program and the Python module with these kernels compiled for the CPU. The baselines that need cuBLAS or CUB cannot run.
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 file(GLOB emulated CONFIGURE_DEPENDS ${kernels}/router/*.cu ${kernels}/softmax/*.cu ${kernels}/sse/*.cu ${kernels}/topk/*.cu
-     ${kernels}/rwkv7/*.cu ${kernels}/rwkv7/recurrent/*.cu ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
+     ${kernels}/rwkv7/*.cu ${kernels}/rwkv7/*/*.cu ${kernels}/select/*.cu
+     ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
      ${kernels}/baselines/topk_naive.cu)
 list(FILTER emulated EXCLUDE REGEX "/all_gather\\.cu$")
 set_source_files_properties(${emulated} PROPERTIES LANGUAGE CXX)
@@ -25,11 +26,12 @@ foreach(call DeviceSynchronize GetDeviceCount StreamCreateWithFlags StreamWaitEv
 endforeach()
 set_target_properties(emulator emulated_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 
-add_executable(warpgauge-emulated backend.cpp)
-target_link_libraries(warpgauge-emulated PRIVATE emulator emulated_kernels warpgauge_cli)
+add_program(warpgauge-emulated emulator emulated_kernels)
+target_sources(warpgauge-emulated_library PRIVATE backend.cpp)
 
 if(WARPGAUGE_PYTHON)
   nanobind_add_module(emulated_native ${PROJECT_SOURCE_DIR}/apps/python/native.cpp)
   set_target_properties(emulated_native PROPERTIES OUTPUT_NAME _native)
+  target_include_directories(emulated_native PRIVATE ${PROJECT_SOURCE_DIR}/apps)
   target_link_libraries(emulated_native PRIVATE emulator emulated_kernels)
 endif()

@@ -3,6 +3,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <barrier>
 #include <csetjmp>
@@ -42,18 +43,18 @@ struct Barrier {
 
 struct Warp : Barrier {
   Collective kind = Collective::barrier;
-  std::array<std::array<uint64_t, kLanes>, 2> values{};  // A lane may start a round while others still read the last.
+  std::array<std::array<Parcel, kLanes>, 2> values{};  // A lane may start a round while others still read the last.
 };
 
 // swapcontext makes a system call, so it only starts a fiber, and longjmp does the switching.
 struct Fiber {
   std::jmp_buf context;
   std::unique_ptr<char[]> stack;
-  const Barrier* waits_at = nullptr;
-  unsigned round = 0;
+  const unsigned* watched = nullptr;
+  unsigned seen = 0;
   bool finished = false;
 
-  bool can_run() const { return !finished && (waits_at == nullptr || waits_at->round != round); }
+  bool can_run() const { return !finished && (watched == nullptr || *watched != seen); }
 };
 
 struct Cluster {
@@ -64,7 +65,7 @@ struct Cluster {
   explicit Cluster(unsigned size) : barrier(size), shared(size), ended(size) {}
 };
 
-alignas(16) thread_local char shared_memory[kSharedBytes];
+alignas(128) thread_local char shared_memory[kSharedBytes];
 
 class Block {
  public:
@@ -77,13 +78,15 @@ class Block {
     warps_.assign(warps, {});
     whole_ = {threads};
     across_ = {threads};
+    named_ = {};
     votes_ = {};
     for (int thread = 0; thread < threads; ++thread) {
       ++warps_[thread / kLanes].members;
       fibers_[thread].finished = false;
-      fibers_[thread].waits_at = nullptr;
+      fibers_[thread].watched = nullptr;
     }
     while (whole_.members > 0) {
+      has_run_ = false;
       for (int turn = 0; turn < warps; ++turn) run_warp(reversed ? warps - 1 - turn : turn, threads, reversed);
       open_a_barrier();
     }
@@ -92,17 +95,17 @@ class Block {
       fail("a write past the end of shared memory");
   }
 
-  const std::array<uint64_t, kLanes>& exchange(Collective kind, uint64_t value) {
+  const Parcel* exchange(Collective kind, const void* value, size_t bytes) {
     Warp& warp = warps_[threadIdx.x / kLanes];
     auto& values = warp.values[warp.round % 2];
     if (warp.arrived == 0) {
       warp.kind = kind;
-      values.fill(0);
+      if (warp.members < kLanes) values = {};
     }
     if (warp.kind != kind) fail("the lanes of a warp are at different collectives");
-    values[threadIdx.x % kLanes] = value;
+    std::memcpy(values[threadIdx.x % kLanes].bytes, value, bytes);
     wait_at(warp);
-    return values;
+    return values.data();
   }
 
   bool sync(bool vote) {
@@ -110,6 +113,20 @@ class Block {
     any = vote || (whole_.arrived > 0 && any);
     wait_at(whole_);
     return any;
+  }
+
+  void sync_named(int id, int threads) {
+    named_.at(id).members = threads;
+    wait_at(named_.at(id));
+  }
+
+  void wait_while_equal(const unsigned& word, unsigned value) {
+    if (word != value) return;
+    Fiber& fiber = fibers_[threadIdx.x];
+    fiber.watched = &word;
+    fiber.seen = value;
+    yield();
+    fiber.watched = nullptr;
   }
 
   void sync_cluster() { wait_at(across_); }
@@ -130,17 +147,20 @@ class Block {
   }
 
   void open_a_barrier() {
-    if (whole_.is_full()) {
+    if (auto* full = std::ranges::find_if(named_, &Barrier::is_full); full != named_.end()) {
+      full->open();
+    } else if (whole_.is_full()) {
       whole_.open();
     } else if (across_.is_full()) {
       cluster_->barrier.arrive_and_wait();
       across_.open();
-    } else if (whole_.members > 0) {
+    } else if (whole_.members > 0 && !has_run_) {
       fail("threads wait at barriers that the others never reach");
     }
   }
 
   __attribute__((noinline)) void resume(int thread) {
+    has_run_ = true;
     threadIdx = {static_cast<unsigned>(thread), 0, 0};
     if (_setjmp(scheduler_) != 0) return;
     Fiber& fiber = fibers_[threadIdx.x];
@@ -158,10 +178,8 @@ class Block {
   }
 
   void wait_at(Barrier& barrier) {
-    fibers_[threadIdx.x].waits_at = &barrier;
-    fibers_[threadIdx.x].round = barrier.round;
     ++barrier.arrived;
-    yield();
+    wait_while_equal(barrier.round, barrier.round);
   }
 
   const std::function<void()>* kernel_ = nullptr;
@@ -169,6 +187,8 @@ class Block {
   std::vector<Fiber> fibers_ = std::vector<Fiber>(1024);
   std::vector<Warp> warps_;
   Barrier whole_, across_;
+  std::array<Barrier, 16> named_;
+  bool has_run_ = false;
   std::array<bool, 2> votes_{};
   std::jmp_buf scheduler_;
 };
@@ -210,7 +230,9 @@ void run(const Launch& launch, const std::function<void()>& kernel) {
   serve(0);
 }
 
-const std::array<uint64_t, kLanes>& exchange(Collective kind, uint64_t value) { return block.exchange(kind, value); }
+const Parcel* exchange(Collective kind, const void* value, size_t bytes) { return block.exchange(kind, value, bytes); }
+void sync_named(int id, int threads) { block.sync_named(id, threads); }
+void wait_while_equal(const unsigned& word, unsigned value) { block.wait_while_equal(word, value); }
 bool sync_block(bool vote) { return block.sync(vote); }
 void sync_cluster() { block.sync_cluster(); }
 char* dynamic_shared() { return shared_memory; }

@@ -6,7 +6,6 @@
 
 #include <vector_types.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -24,9 +23,29 @@ struct Launch {
 
 void run(const Launch& launch, const std::function<void()>& kernel);
 
-enum class Collective { barrier, shuffle, vote, reduce };
+enum class Collective { barrier, shuffle, vote, reduce, matrix, product };
+struct alignas(16) Parcel {
+  char bytes[64];
+};
 // Waits for the warp's lanes, and returns what each gave. Aborts if they are at different kinds of collective.
-const std::array<uint64_t, 32>& exchange(Collective kind, uint64_t value);
+const Parcel* exchange(Collective kind, const void* value, size_t bytes);
+
+// Valid until the next collective.
+template <class T>
+struct Shared {
+  static_assert(sizeof(T) <= sizeof(Parcel));
+  const Parcel* parcels;
+  const T& operator[](unsigned lane) const { return *reinterpret_cast<const T*>(parcels + lane); }
+};
+
+template <class T>
+Shared<T> share(Collective kind, const T& value) {
+  return {exchange(kind, &value, sizeof value)};
+}
+
+void sync_named(int id, int threads);
+// Lets other warps run until one of them has changed the word.
+void wait_while_equal(const unsigned& word, unsigned value);
 // Returns whether any thread gave true.
 bool sync_block(bool vote = false);
 void sync_cluster();

@@ -1,4 +1,4 @@
-// Shows the emulator to the library as an H100 without tensor cores.
+// Shows the emulator to the library as an H100.
 #include <cuda_runtime_api.h>
 
 #include <cstring>
@@ -7,14 +7,7 @@
 
 namespace warpgauge {
 
-const Device& actual_device() {
-  static const Device emulated = [] {
-    Device device = find_variant(kKnownDevices, "sm_90")->device;
-    device.tensor_cores = false;
-    return device;
-  }();
-  return emulated;
-}
+const Device& actual_device() { return find_variant(kKnownDevices, "sm_90")->device; }
 
 // Stricter than an H100, so that the way back to smaller clusters runs too.
 bool cluster_fits(const void* /*kernel*/, const Grid& grid) { return grid.cluster <= 8; }

@@ -68,7 +68,7 @@ def test_gradients_are_as_close_to_fp32_as_upstreams(monkeypatch):
         optimiser.step()
 
     right = warpgauge.chunk_rwkv7
-    monkeypatch.setattr(warpgauge._rwkv7, "chunk_rwkv7", lambda w, **rest: right(w=2 * w - w.detach(), **rest))
+    monkeypatch.setattr(warpgauge.functions.rwkv7, "chunk_rwkv7", lambda w, **rest: right(w=2 * w - w.detach(), **rest))
     assert any("w_lora" in name for name in further_than_upstream(model, tokens))
 
 

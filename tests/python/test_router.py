@@ -60,7 +60,7 @@ def test_the_block_layout(tokens, block):
     ids = warpgauge.route(normal(tokens, 60), 4, n_rows=tokens * 9 // 10).ids
     want = float64_ops.router_blocks(ids.cpu(), 60, block)
     for dtype in (torch.int32, torch.int64):
-        got = warpgauge.router_blocks(ids.to(dtype), 60, block)._asdict()
+        got = warpgauge.router_blocks(ids.to(dtype), n_cols=60, block=block)._asdict()
         assert all(torch.equal(got[name].cpu(), want[name]) for name in want)
 
 

@@ -22,6 +22,10 @@ struct WrongResult : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct OutOfBounds : WrongResult {
+  using WrongResult::WrongResult;
+};
+
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> text, Args&&... args) {
   throw InputError(fmt::format(text, std::forward<Args>(args)...));

@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
 #include <fstream>
 #include <future>
-#include <system_error>
 #include <vector>
 
 #include "harness/base/errors.h"
@@ -35,16 +33,6 @@ void require_memory(double bytes, const std::string& what) {
 int usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-void restart_program() {
-  std::ifstream command_line("/proc/self/cmdline");
-  std::vector<std::string> words;
-  for (std::string word; std::getline(command_line, word, '\0');) words.push_back(word);
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
-  throw std::system_error(errno, std::generic_category(), "cannot start the program again");
 }
 
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& body) {

@@ -15,7 +15,4 @@ int usable_cores();
 // Calls `body` for each index below `count`, on up to `threads` threads. Rethrows the first exception.
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& body);
 
-// With the same arguments, in the environment as it is now.
-[[noreturn]] void restart_program();
-
 }  // namespace warpgauge::harness

@@ -21,7 +21,7 @@ std::string allowance_hint(Judge& judge, const Case& problem, Evidence evidence,
 }
 
 std::string dtype_hint(const Case& problem) {
-  if (problem.dtype != Element::fp32) return "";
+  if (problem.dtype != Element::fp32 || !problem.op->takes_dtype()) return "";
   for (const Element type : {Element::bf16, Element::fp16}) {
     const std::string& first_output = problem.outputs.front().name;
     const bool stored_fit = !problem.stored.contains(first_output) || problem.stored.at(first_output).fits(type);
@@ -34,8 +34,7 @@ std::string dtype_hint(const Case& problem) {
 std::string transposition_hint(const Case& problem, std::optional<double> tolerance) {
   try {
     const Case transposed = problem.read_transposed();
-    Evidence evidence{.backend = &host_backend(), .allow = problem.allow};
-    for (const auto& [name, tensor] : transposed.given) evidence.inputs[name] = tensor.view;
+    const Evidence evidence{.backend = &host_backend(), .inputs = views_of(transposed.given), .allow = problem.allow};
     if (Judge(transposed, tolerance).hold(evidence).stored.passes()) return std::string("; ") + kTransposedAdvice;
   } catch (const InputError&) {
     return "";  // Reversed, its shapes do not even fit.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/base/errors.h"
+#include "harness/model/operator.h"
 
 namespace warpgauge::harness {
 namespace {
@@ -19,7 +20,10 @@ uint64_t checksum_of_pattern(int64_t count, uint8_t pattern) {
 
 View layout_of(const TensorSpec& spec) {
   View view = dense_view(nullptr, spec.type, spec.shape);
-  if (spec.padding > 0 || spec.transposed) {
+  if (!spec.strides.empty() && !std::equal(spec.strides.begin(), spec.strides.end(), view.strides)) {
+    view.dense = false;
+    std::ranges::copy(spec.strides, view.strides);
+  } else if (spec.padding > 0 || spec.transposed) {
     view.dense = false;
     view.strides[0] = spec.transposed ? 1 : spec.shape[1] + spec.padding;
     view.strides[1] = spec.transposed ? spec.shape[0] + spec.padding : 1;
@@ -33,19 +37,23 @@ Buffer::Buffer(Backend& backend, const TensorSpec& spec, bool guarded) : backend
   const int64_t length = spec.transposed ? spec.shape.front() : spec.shape.back();
   const int64_t lines = count == 0 ? 0 : count / length;
   const int64_t pitch = length + spec.padding;
-  const int64_t extent = count == 0 ? 0 : (count_of({lines, pitch}) - spec.padding) * element;
+  count_of({lines, pitch});
+  view_ = layout_of(spec);
+  int64_t extent = count == 0 ? 0 : element;
+  for (int axis = 0; count > 0 && axis < view_.rank; ++axis)
+    extent += (view_.shape[axis] - 1) * view_.strides[axis] * element;
   const int64_t after = guarded ? kGuardBytes : 0;
   const int64_t before = after + spec.offset * element;
   bytes_ = before + extent + after;
   memory_ = backend.allocate(bytes_);
 
-  view_ = layout_of(spec);
   view_.data = memory_.get() + before;
-  guards_.emplace_back("before the start", dense_view(memory_.get(), Element::byte, {before}));
-  guards_.emplace_back("past the end", dense_view(view_.data + extent, Element::byte, {after}));
+  guards_.emplace_back("before the start", dense_view(memory_.get(), Element::uint8, {before}));
+  guards_.emplace_back("past the end", dense_view(view_.data + extent, Element::uint8, {after}));
   if (spec.padding > 0 && lines > 1) {
     guards_.emplace_back("between the rows", View{view_.data + length * element,
-                                                  Element::byte,
+                                                  Element::uint8,
+                                                  1,
                                                   2,
                                                   {lines - 1, spec.padding * element},
                                                   {pitch * element, 1}});
@@ -53,14 +61,19 @@ Buffer::Buffer(Backend& backend, const TensorSpec& spec, bool guarded) : backend
 }
 
 InputSource::InputSource(Backend& backend, const Case& problem) : backend_(backend), problem_(problem) {
+  if (problem.op->has_example) return;
   for (const auto& [name, tensor] : problem.given) given_[name] = backend.resident(tensor);
 }
 
-void InputSource::fill(const TensorSpec& spec, const View& view, Draw draw) const {
-  if (given_.contains(spec.name))
-    backend_.convert(given_.at(spec.name).view, view, variation(spec, draw));
-  else
-    backend_.generate(view, spec.fill, seed_of(draw));
+void InputSource::fill(const Views& views, Draw draw) const {
+  if (problem_.op->has_example) return problem_.oracle->draw(backend_, views, draw);
+  for (const TensorSpec& spec : problem_.inputs) {
+    if (!views.contains(spec.name)) continue;
+    if (given_.contains(spec.name))
+      backend_.convert(given_.at(spec.name).view, views.at(spec.name), variation(spec, draw));
+    else
+      backend_.generate(views.at(spec.name), spec.fill, seed_of(draw));
+  }
 }
 
 uint64_t InputSource::seed_of(Draw draw) const {
@@ -78,6 +91,23 @@ Variation InputSource::variation(const TensorSpec& spec, Draw draw) const {
   const int64_t shift = static_cast<int64_t>((bits >> 32) % lines) * spec.shape.back();
   if (!is_floating(spec.type)) return {.shift = shift};
   return draw == Draw::second ? Variation{.factor = 0.75} : Variation{0.5 + 0.5 * unit_interval(bits), shift};
+}
+
+std::map<std::string, Packed> drawn_inputs(Backend& backend, const Case& problem, Draw draw) {
+  std::map<std::string, Packed> inputs;
+  Views views;
+  for (const TensorSpec& spec : problem.inputs) {
+    Packed& input = inputs[spec.name];
+    input.memory = backend.allocate(count_of(spec.shape) * size_of(spec.type));
+    views[spec.name] = input.view = dense_view(input.memory.get(), spec.type, spec.shape);
+  }
+  const InputSource source(backend, problem);
+  source.fill(views, draw);
+  backend.finish();
+  for (auto& [name, input] : inputs) {
+    if (const Packed copy = backend.fetch(input.view); copy.memory) input = copy;
+  }
+  return inputs;
 }
 
 BufferSet::BufferSet(Backend& backend, const Case& problem, const InputSource& source, size_t workspace_bytes,
@@ -99,17 +129,16 @@ BufferSet::BufferSet(Backend& backend, const Case& problem, const InputSource& s
     }
   }
   if (workspace_bytes > 0) {
-    const TensorSpec scratch{.type = Element::byte, .shape = {static_cast<int64_t>(workspace_bytes)}};
+    const TensorSpec scratch{.type = Element::uint8, .shape = {static_cast<int64_t>(workspace_bytes)}};
     call_.workspace = written_.emplace("the workspace", Buffer(backend, scratch, guarded))->second.view().data;
   }
 }
 
 void BufferSet::load_inputs(Draw draw, Poison poison) {
-  for (const TensorSpec& spec : problem_.inputs) {
-    const Buffer& buffer = inputs_.at(spec.name);
+  for (const auto& [name, buffer] : inputs_) {
     if (poison_ != poison) buffer.poison(static_cast<uint8_t>(poison));
-    source_.fill(spec, buffer.view(), draw);
   }
+  source_.fill(call_.inputs, draw);
   draw_ = draw;
   poison_ = poison;
 }
@@ -119,15 +148,19 @@ void BufferSet::poison_outputs() const {
 }
 
 bool BufferSet::is_replaced(const std::string& input) const {
-  return std::ranges::count(problem_.outputs, input, &TensorSpec::overwrites) > 0;
+  return std::ranges::count(problem_.outputs, input, &TensorSpec::overwrites) > 0 ||
+         problem_.find_input(input)->may_change;
 }
 
 Views BufferSet::original_inputs() {
-  Views views = call_.inputs;
-  for (const TensorSpec& spec : problem_.inputs) {
-    if (!is_replaced(spec.name)) continue;
-    views[spec.name] = originals_.try_emplace(spec.name, backend_, spec, false).first->second.view();
-    source_.fill(spec, views[spec.name], draw_);
+  Views views;
+  if (!problem_.op->has_example) {
+    for (const TensorSpec& spec : problem_.inputs) {
+      if (is_replaced(spec.name))
+        views[spec.name] = originals_.try_emplace(spec.name, backend_, spec, false).first->second.view();
+    }
+    source_.fill(views, draw_);
+    views.insert(call_.inputs.begin(), call_.inputs.end());
   }
   backend_.finish();
   return views;
@@ -157,7 +190,7 @@ void BufferSet::require_intact(const std::vector<uint64_t>& input_checksums_befo
   const std::vector<uint64_t> sums = backend_.take_checksums();
   for (size_t at = 0; at < guards.size(); ++at) {
     if (sums[at] != checksum_of_pattern(guards[at].second, static_cast<uint8_t>(poison_.value_or(Poison::first))))
-      throw WrongResult("wrote out of bounds, " + guards[at].first);
+      throw OutOfBounds("wrote out of bounds, " + guards[at].first);
   }
   const std::vector<uint64_t> now = input_checksums();
   size_t at = 0;

@@ -27,14 +27,12 @@ class Buffer {
   std::vector<std::pair<std::string, View>> guards_;
 };
 
-// Names one set of a case's inputs. All differ, so that no answer to one is of use for another.
-enum class Draw : uint64_t { own = 0, second = 1 };
-
 class InputSource {
  public:
   InputSource(Backend& backend, const Case& problem);
 
-  void fill(const TensorSpec& spec, const View& view, Draw draw) const;
+  // Those of the case's inputs that `views` has.
+  void fill(const Views& views, Draw draw) const;
   // The --seed that generates this draw.
   uint64_t seed_of(Draw draw) const;
 
@@ -45,6 +43,9 @@ class InputSource {
   const Case& problem_;
   std::map<std::string, Packed> given_;
 };
+
+// One draw of the inputs as that backend makes it, dense and in host memory.
+std::map<std::string, Packed> drawn_inputs(Backend& backend, const Case& problem, Draw draw);
 
 // All ones reads as NaN or -1. Those can be right answers, so there is a second pattern.
 enum class Poison : uint8_t { first = 0xff, second = 0x5a };
@@ -60,13 +61,13 @@ class BufferSet {
   void load_inputs(Draw draw, Poison poison);
   void poison_outputs() const;
 
-  // The inputs as they were loaded, even those that an output has replaced.
+  // The inputs as they were loaded, even those that an output has replaced. None if an example can draw them again.
   Views original_inputs();
   // The first copy of each.
   Views outputs() const;
   // Of the inputs that no output replaces.
   std::vector<uint64_t> input_checksums() const;
-  // Throws WrongResult if a guard or an input changed.
+  // Throws OutOfBounds or WrongResult if a guard or an input changed.
   void require_intact(const std::vector<uint64_t>& input_checksums_before) const;
   // One for each copy of each output, which `output_at` names.
   void enqueue_output_checksums() const;

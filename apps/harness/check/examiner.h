@@ -1,4 +1,5 @@
-// The checked runs of one implementation on one case. Each method throws WrongResult for a failure.
+// The checked runs of one implementation on one case. Each method throws WrongResult for a failure, and
+// Declined if the case can decide nothing.
 #pragma once
 
 #include "harness/check/judge.h"
@@ -27,6 +28,8 @@ class Examiner {
 
  private:
   std::vector<uint64_t> execute(Draw draw, Poison poison, const std::function<void()>& launch);
+  Evidence evidence_in(BufferSet& buffers) const;
+  Verdict retry(Sampling sampling);
 
   const Subject& subject_;
   Judge& judge_;

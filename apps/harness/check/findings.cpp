@@ -68,15 +68,4 @@ void Findings::include(const Findings& other) {
   failures.include(other.failures);
 }
 
-void Verdict::include(const Verdict& other) {
-  relative_error = std::max(relative_error, other.relative_error);
-  tolerance_share = std::max(tolerance_share, other.tolerance_share);
-  if (std::pair(other.biased, std::abs(other.bias)) > std::pair(biased, std::abs(bias))) bias = other.bias;
-  biased = biased || other.biased;
-  ill_conditioned = ill_conditioned || other.ill_conditioned;
-  if (other.passes()) return;
-  if (passes()) worst_part = other.worst_part;
-  mismatch += (passes() ? "" : " | ") + other.mismatch;
-}
-
 }  // namespace warpgauge::harness

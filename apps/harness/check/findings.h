@@ -13,7 +13,6 @@ struct Failures {
     double got = 0;
     double want = 0;
     std::string explanation;
-    int64_t part = 0;
   };
   int64_t count = 0;
   Shape first, last;
@@ -61,20 +60,6 @@ struct Findings {
   Failures failures;
 
   void include(const Findings& other);
-};
-
-// All that is reported of one comparison, over all outputs.
-struct Verdict {
-  double relative_error = 0;
-  double tolerance_share = 0;  // Above 1 fails.
-  double bias = 0;
-  bool biased = false;
-  bool ill_conditioned = false;
-  std::string mismatch;  // Empty if all outputs pass.
-  int64_t worst_part = 0;
-
-  bool passes() const { return mismatch.empty(); }
-  void include(const Verdict& other);
 };
 
 }  // namespace warpgauge::harness

@@ -122,7 +122,6 @@ class Judge::Hearing {
     Judging judging = solution.judging(spec, pairing != Pairing::own);
     if (earlier_.contains(key)) judging.whole = earlier_.at(key).whole;
     ledger_[key] = compare(spec, got, want, solution.of(spec), judging);
-    ledger_[key].failures.worst.part = index_;
   }
 
   Judge& judge_;
@@ -168,6 +167,11 @@ Judge::Ledger Judge::hold_parts(const Evidence& evidence, const std::vector<int6
 }
 
 Verdicts Judge::hold(const Evidence& evidence, Sampling sampling) {
+  if (problem_.oracle) {
+    Evidence with_stored = evidence;
+    with_stored.stored = &problem_.stored;
+    return problem_.oracle->hold(with_stored, tolerance_, progress_);
+  }
   const std::vector<int64_t> parts = choose_parts(sampling);
   const auto settle_all = [](Ledger& ledger) {
     bool holds = true;

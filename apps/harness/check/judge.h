@@ -8,24 +8,9 @@
 
 namespace warpgauge::harness {
 
-// Whole tensors in a backend's memory, on which all work has finished.
-struct Evidence {
-  Backend* backend = nullptr;
-  Draw draw = Draw::own;
-  Views inputs, outputs;
-  Allowances allow;
-};
-
 struct Sampling {
   int64_t parts = 0;  // Zero for all.
   uint64_t seed = 0;
-};
-
-// The last two are for a fixture's own inputs.
-struct Verdicts {
-  Verdict own;     // The outputs against the reference.
-  Verdict stored;  // The stored outputs against the reference.
-  Verdict mutual;  // The outputs against the stored ones.
 };
 
 // One judge serves all implementations of a case, and solves a small case only once for them.
@@ -37,9 +22,10 @@ class Judge {
 
   Verdicts hold(const Evidence& evidence, Sampling sampling = {});
   // Whether a sample of this many parts leaves any out.
-  bool would_sample(int64_t parts) const { return parts > 0 && !is_small() && parts < partition_.count(); }
+  bool would_sample(int64_t parts) const {
+    return parts > 0 && !problem_.oracle && !is_small() && parts < partition_.count();
+  }
   bool is_small() const;
-  const Partition& partition() const { return partition_; }
   std::optional<double> tolerance() const { return tolerance_; }
 
  private:

@@ -15,7 +15,9 @@ Solution::Solution(std::shared_ptr<const Part> part, Tensors observed, std::opti
       expected_(part_->op->reference(*part_, observed_)) {}
 
 double Solution::tolerance_of(const Expectation& rule) const {
-  return tolerance_.value_or(std::max(default_tolerance(rule.precision.value_or(part_->dtype)), rule.least_tolerance));
+  const Element type = rule.precision.value_or(part_->dtype);
+  const double usual = type == Element::fp32 && part_->allow.tf32 ? kTf32Tolerance : info_of(type).tolerance;
+  return tolerance_.value_or(std::max(usual, rule.least_tolerance));
 }
 
 Judging Solution::judging(const TensorSpec& spec, bool involves_fixture) {
@@ -40,10 +42,10 @@ void Solution::measure_sensitivity(double tolerance) {
         value *= 1 + (scramble(++counter) % 2 == 0 ? tolerance : -tolerance) * kPerturbationShare;
     }
     for (const auto& [name, moved] : perturbed.op->reference(perturbed, observed_)) {
-      const std::vector<double> change = rms_change(expected_.at(name).want, moved.want, moved.slice_axes);
+      const std::vector<double> change = rms_change(expected_.at(name).want, moved.want);
       std::vector<double>& largest = sensitivity_[name];
       largest.resize(change.size());
-      for (size_t slice = 0; slice < change.size(); ++slice) largest[slice] = std::max(largest[slice], change[slice]);
+      for (size_t line = 0; line < change.size(); ++line) largest[line] = std::max(largest[line], change[line]);
     }
   }
 }

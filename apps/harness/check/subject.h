@@ -14,6 +14,7 @@ class Subject {
         name(implementation.name + variant),
         is_reference(implementation.name == kReference),
         omitted(implementation.omitted),
+        allow(problem.allow | implementation.allow),
         workspace_bytes(implementation.workspace(problem)),
         runner(implementation.prepare(problem)),
         source(backend, problem),
@@ -40,6 +41,7 @@ class Subject {
   const std::string name;
   const bool is_reference;
   const std::set<std::string> omitted;
+  const Allowances allow;
   const size_t workspace_bytes;
   const Runner runner;
   const InputSource source;

@@ -8,6 +8,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kElementFactor = 4;
 constexpr double kSensitivityFactor = 4;
+// A band of a slice ends at this many times the RMS of the band below it.
+constexpr double kLoudnessStep = 32;
 
 double ratio(double difference, double allowed) {
   if (difference == 0) return 0;
@@ -53,6 +55,43 @@ struct Limits {
   bool breaks_norm = false;
 };
 
+struct Line {
+  int64_t index = 0;
+  Sums sums;
+  bool unequal = false;
+};
+
+Sums sums_of(const std::vector<Line>& lines) {
+  Sums total;
+  for (const Line& line : lines) total.include(line.sums);
+  return total;
+}
+
+std::vector<int64_t> unequal_among(const std::vector<Line>& lines) {
+  std::vector<int64_t> indices;
+  for (const Line& line : lines) {
+    if (line.unequal) indices.push_back(line.index);
+  }
+  return indices;
+}
+
+// The lowest band reaches one step above the lower quartile of the lines that are not zero.
+std::map<int, std::vector<Line>> bands_of(const std::vector<Line>& slice) {
+  std::vector<double> levels;
+  for (const Line& line : slice) {
+    if (line.sums.want_rms() > 0) levels.push_back(line.sums.want_rms());
+  }
+  if (levels.empty()) return {{0, slice}};
+  const auto quartile = levels.begin() + std::ssize(levels) / 4;
+  std::ranges::nth_element(levels, quartile);
+  std::map<int, std::vector<Line>> bands;
+  for (const Line& line : slice) {
+    const double steps = std::log(std::max(line.sums.want_rms() / *quartile, 1.0)) / std::log(kLoudnessStep);
+    bands[static_cast<int>(steps)].push_back(line);
+  }
+  return bands;
+}
+
 class Comparer {
  public:
   Comparer(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
@@ -65,25 +104,27 @@ class Comparer {
         slicing_(got.shape, rule.slice_axes),
         length_(got.shape.back()),
         lines_(got.count() / length_),
-        step_(spec.type == Element::fp16 ? 0x1p-24 : 0x1p-126),
+        step_(info_of(spec.type).smallest_step),
         findings_{.tolerance = judging.tolerance} {
     if (judging.involves_fixture && rule.stored_rows < got.shape[0]) lines_ = lines_ / got.shape[0] * rule.stored_rows;
   }
 
   Findings run() {
-    std::vector<Sums> sums(slicing_.count());
-    std::vector<int64_t> unequal_lines;
-    for (int64_t line = 0; line < lines_; ++line) {
-      if (add_line(line, sums[slicing_.of_line(line)])) unequal_lines.push_back(line);
-    }
+    std::vector<Line> lines;
+    lines.reserve(lines_);
+    for (int64_t line = 0; line < lines_; ++line) lines.push_back(add_line(line));
     if (rule_.slice_axes.empty()) {
-      judge_without_slices(sums.front(), unequal_lines);
+      judge_without_slices(sums_of(lines), unequal_among(lines));
       return findings_;
     }
-    std::vector<std::vector<int64_t>> by_slice(slicing_.count());
-    for (const int64_t line : unequal_lines) by_slice[slicing_.of_line(line)].push_back(line);
-    for (int64_t slice = 0; slice < slicing_.count(); ++slice) {
-      if (!by_slice[slice].empty()) judge_slice(slice, sums[slice], by_slice[slice]);
+    std::vector<std::vector<Line>> slices(slicing_.count());
+    for (const Line& line : lines) slices[slicing_.of_line(line.index)].push_back(line);
+    for (std::vector<Line>& slice : slices) {
+      if (!rule_.splits_by_loudness) {
+        judge_slice(slice);
+        continue;
+      }
+      for (const auto& [loudness, band] : bands_of(slice)) judge_slice(band);
     }
     return findings_;
   }
@@ -99,8 +140,7 @@ class Comparer {
 
   double magnitude(int64_t at) const { return std::abs(finite_or_zero(target_.values[at])); }
 
-  // Returns whether any element differs.
-  bool add_line(int64_t line, Sums& total) {
+  Line add_line(int64_t line) {
     Sums sums;
     Bias bias = findings_.bias;
     bool unequal = false;
@@ -120,8 +160,7 @@ class Comparer {
     }
     bias.error_squares += sums.error_squares;
     findings_.bias = bias;
-    total.include(sums);
-    return unequal;
+    return {line, sums, unequal};
   }
 
   void judge_without_slices(const Sums& own, const std::vector<int64_t>& lines) {
@@ -155,16 +194,25 @@ class Comparer {
     findings_.pending = {neediest, tightest};
   }
 
-  void judge_slice(int64_t slice, const Sums& sums, const std::vector<int64_t>& lines) {
+  double sensitivity_of(const std::vector<Line>& slice) {
+    if (sensitivity_.empty()) sensitivity_ = judging_.sensitivity();
+    double squares = 0;
+    for (const Line& line : slice) squares += line.sums.finite_count * std::pow(sensitivity_.at(line.index), 2);
+    return std::sqrt(squares / std::max(sums_of(slice).finite_count, 1.0));
+  }
+
+  void judge_slice(const std::vector<Line>& slice) {
+    const std::vector<int64_t> lines = unequal_among(slice);
+    if (lines.empty()) return;
+    const Sums sums = sums_of(slice);
     const double error_rms = std::sqrt(sums.error_squares / std::max(sums.finite_count, 1.0));
     double allowed_rms = judging_.tolerance * sums.want_rms();
     const auto limits = [&] { return Limits{rule_.scale_is_rms ? allowed_rms : 0, error_rms > allowed_rms}; };
     const auto measure = [&] { return std::max(ratio(error_rms, allowed_rms), worst_share(lines, limits())); };
     double share = measure();
     if (share > 1 && rule_.scale_is_rms && judging_.sensitivity) {
-      if (sensitivity_.empty()) sensitivity_ = judging_.sensitivity();
-      if (kSensitivityFactor * sensitivity_.at(slice) > allowed_rms) {
-        allowed_rms = kSensitivityFactor * sensitivity_[slice];
+      if (const double conditioned = kSensitivityFactor * sensitivity_of(slice); conditioned > allowed_rms) {
+        allowed_rms = conditioned;
         findings_.ill_conditioned = true;
         share = measure();
       }
@@ -239,11 +287,6 @@ class Comparer {
 
 }  // namespace
 
-double default_tolerance(Element type) {
-  if (type == Element::bf16) return 8e-3;
-  return type == Element::fp16 ? 1e-3 : 1e-5;
-}
-
 Findings compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
                  const Judging& judging) {
   return got.count() == 0 ? Findings{} : Comparer(spec, got, want, rule, judging).run();
@@ -266,8 +309,7 @@ Verdict verdict_of(const Findings& settled, const TensorSpec& spec, const Shape&
           .bias = settled.bias.relative(),
           .biased = settled.bias.is_significant(settled.tolerance),
           .ill_conditioned = settled.ill_conditioned,
-          .mismatch = settled.failures.message(spec, leading),
-          .worst_part = settled.failures.worst.part};
+          .mismatch = settled.failures.message(spec, leading)};
 }
 
 Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
@@ -281,21 +323,18 @@ Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& w
   return verdict_of(findings, spec, judging.leading);
 }
 
-std::vector<double> rms_change(const Tensor& before, const Tensor& after, const std::vector<int>& slice_axes) {
-  const Slicing slicing(before.shape, slice_axes);
-  std::vector<double> squares(slicing.count()), counts(slicing.count());
+std::vector<double> rms_change(const Tensor& before, const Tensor& after) {
+  std::vector<double> changes;
   const int64_t length = before.shape.back();
   for (int64_t first = 0; first < before.count(); first += length) {
-    const int64_t slice = slicing.of_line(first / length);
+    double squares = 0, count = 0;
     for (int64_t at = first; at < first + length; ++at) {
-      const double change = finite_or_zero(after.values[at] - before.values[at]);
-      squares[slice] += change * change;
-      counts[slice] += std::isfinite(before.values[at]) ? 1 : 0;
+      squares += std::pow(finite_or_zero(after.values[at] - before.values[at]), 2);
+      count += std::isfinite(before.values[at]) ? 1 : 0;
     }
+    changes.push_back(std::sqrt(squares / std::max(count, 1.0)));
   }
-  for (size_t slice = 0; slice < squares.size(); ++slice)
-    squares[slice] = std::sqrt(squares[slice] / std::max(counts[slice], 1.0));
-  return squares;
+  return changes;
 }
 
 }  // namespace warpgauge::harness

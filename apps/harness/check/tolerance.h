@@ -13,11 +13,9 @@ struct Judging {
   Shape leading;  // See Case::leading.
   // The whole tensor's, once known. Until then, failures that depend on them have no positions.
   std::optional<Sums> whole;
-  // For each slice, the largest RMS change that slightly different inputs make. Asked for only if a slice fails.
+  // For each line, the largest RMS change that slightly different inputs make. Asked for only if a slice fails.
   std::function<std::vector<double>()> sensitivity;
 };
-
-double default_tolerance(Element type);
 
 Findings compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
                  const Judging& judging);
@@ -28,7 +26,7 @@ Verdict verdict_of(const Findings& settled, const TensorSpec& spec, const Shape&
 Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
                       Judging judging);
 
-// The RMS of the finite differences over each slice.
-std::vector<double> rms_change(const Tensor& before, const Tensor& after, const std::vector<int>& slice_axes);
+// The RMS of the finite differences over each line.
+std::vector<double> rms_change(const Tensor& before, const Tensor& after);
 
 }  // namespace warpgauge::harness

@@ -33,6 +33,12 @@ class Backend {
   virtual void convert(const View& from, const View& to, Variation variation) = 0;
   // Any thread may call this, once the work that writes the view has finished.
   virtual Tensor read(const View& view) = 0;
+  // The elements in host memory, which may be the view's own.
+  virtual Packed fetch(const View& view) {
+    Packed same;
+    same.view = view;
+    return same;
+  }
   // Checksums are taken in the order of the stream, and collected with one wait.
   virtual void enqueue_checksum(const View& view) = 0;
   virtual std::vector<uint64_t> take_checksums() = 0;
@@ -44,9 +50,21 @@ class Backend {
   // Waits for all work and throws if any of it faulted.
   virtual void finish() {}
   virtual Replay record(const std::function<void()>& work, bool capturable) = 0;
+  // Gives the host `lead_seconds` to enqueue the work, and times only the GPU.
+  virtual Replay record_queued(const std::function<void()>& work, double /*lead_seconds*/) {
+    return record(work, false);
+  }
 };
 
 Backend& host_backend();
+
+// What the factors of a matrix product are.
+struct ProductType {
+  Element element = Element::bf16;
+  bool tf32 = false;
+
+  auto operator<=>(const ProductType&) const = default;
+};
 
 class GpuBackend : public Backend {
  public:
@@ -54,6 +72,9 @@ class GpuBackend : public Backend {
   // From the memory's clock and width, in bytes per second. Zero if the driver does not say.
   virtual double rated_bandwidth() const = 0;
   virtual void copy(Copier copier, char* to, const char* from, int64_t bytes) = 0;
+  virtual void launch_empty_kernel() {}
+  // The library's best ways to enqueue a product of random square matrices. None if the GPU lacks the type.
+  virtual std::vector<std::function<void()>> products(ProductType /*type*/, int64_t /*side*/) { return {}; }
 };
 
 struct Gpu {

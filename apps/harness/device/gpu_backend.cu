@@ -4,6 +4,7 @@
 
 #include "harness/device/backend.h"
 #include "harness/device/cuda_handles.h"
+#include "harness/device/products.h"
 #include "harness/device/throttle.h"
 
 namespace warpgauge::harness {
@@ -11,6 +12,8 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr size_t kMostPendingSums = 4096;
+constexpr int64_t kLeastLeadCycles = 100'000;
+constexpr double kMostCyclesPerSecond = 3e9;
 
 __device__ int64_t first_position() { return blockIdx.x * int64_t{kThreads} + threadIdx.x; }
 __device__ int64_t grid_size() { return gridDim.x * int64_t{kThreads}; }
@@ -57,6 +60,8 @@ __global__ void stream_kernel(uint4* to, const uint4* from, int64_t count) {
 __global__ void spin_kernel(int64_t cycles) {
   for (const int64_t start = clock64(); clock64() - start < cycles;) __nanosleep(1000);
 }
+
+__global__ void empty_kernel() {}
 
 // What one thread needs to read from the GPU.
 struct Lane {
@@ -146,6 +151,15 @@ class CudaBackend final : public GpuBackend {
     return tensor;
   }
 
+  Packed fetch(const View& view) override {
+    const Packed copy(view.type, shape_of(view));
+    const int64_t bytes = view.count() * view.element_bytes;
+    const std::shared_ptr<char> gathered = view.dense ? nullptr : allocate(bytes);
+    if (gathered) convert(view, dense_view(gathered.get(), view.type, shape_of(view)), {});
+    transfer(stream_.get(), copy.view.data, gathered ? gathered.get() : view.data, bytes);
+    return copy;
+  }
+
   void enqueue_checksum(const View& view) override {
     if (pending_sums_ == kMostPendingSums) fetch_checksums();
     if (pending_sums_ == 0) set_bytes(device_sums_.get(), kMostPendingSums * sizeof(uint64_t), 0);
@@ -181,6 +195,20 @@ class CudaBackend final : public GpuBackend {
             [this, launch, own_cost = timer_cost()] { return std::max(between_events(launch) - own_cost, 0.0); }};
   }
 
+  Replay record_queued(const std::function<void()>& work, double lead_seconds) override {
+    const auto lead = std::max(kLeastLeadCycles, static_cast<int64_t>(lead_seconds * kMostCyclesPerSecond));
+    return {"queued", [this, lead, direct = record(work, false)] {
+              spin(lead);
+              return direct.seconds();
+            }};
+  }
+
+  void launch_empty_kernel() override { empty_kernel<<<1, 1, 0, stream_.get()>>>(); }
+
+  std::vector<std::function<void()>> products(ProductType type, int64_t side) override {
+    return cublas_products(*this, type, side);
+  }
+
   void copy(Copier copier, char* to, const char* from, int64_t bytes) override {
     if (copier == Copier::cublas) {
       check(cublasScopy_64(cublas_handle(), bytes / 4, reinterpret_cast<const float*>(from), 1,
@@ -202,7 +230,7 @@ class CudaBackend final : public GpuBackend {
   }
 
   double between_events(const std::function<void()>& work) {
-    spin(100'000);  // Lets the host enqueue everything before the first event is reached.
+    spin(kLeastLeadCycles);  // Lets the host enqueue everything before the first event is reached.
     check(cudaEventRecord(start_.get(), stream_.get()));
     work();
     check(cudaEventRecord(stop_.get(), stream_.get()));
@@ -298,6 +326,7 @@ const Gpu& gpu() {
 
 cublasHandle_t cublas_handle() {
   static const cublasHandle_t handle = [] {
+    open_cublas();
     constexpr size_t kWorkspaceBytes = 32 << 20;  // Its own workspace keeps allocations out of graphs.
     cublasHandle_t created = nullptr;
     void* workspace = nullptr;

@@ -10,8 +10,10 @@
 namespace warpgauge::harness {
 namespace {
 
-const std::map<std::string, bool Allowances::*> kNames{
-    {"nondeterminism", &Allowances::nondeterminism}, {"ties", &Allowances::ties}, {"order", &Allowances::order}};
+const std::map<std::string, bool Allowances::*> kNames{{"nondeterminism", &Allowances::nondeterminism},
+                                                       {"ties", &Allowances::ties},
+                                                       {"order", &Allowances::order},
+                                                       {"tf32", &Allowances::tf32}};
 
 }  // namespace
 
@@ -21,7 +23,8 @@ void Allowances::add(const std::string& names) {
   std::istringstream words(spaced);
   for (std::string word; words >> word;) {
     const auto found = kNames.find(normalised_name(word));
-    if (found == kNames.end()) refuse("cannot allow '{}'{}", word, suggest(word, {"nondeterminism", "ties", "order"}));
+    if (found == kNames.end())
+      refuse("cannot allow '{}'{}", word, suggest(word, {"nondeterminism", "ties", "order", "tf32"}));
     this->*found->second = true;
   }
 }

@@ -1,6 +1,7 @@
 #include "harness/model/case.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "harness/base/errors.h"
 #include "harness/model/operator.h"
@@ -73,11 +74,13 @@ void Case::derive(const std::string& symbol, int64_t value, const std::string& r
 void Case::complete() {
   for (const auto& [name, value] : parameters) op->require_declared(op->parameters, "parameter", name);
   op->check(*this);
-  for (const Slot& slot : op->outputs) outputs.push_back(spec_for(*this, slot));
-  for (auto* specs : {&inputs, &outputs}) {
-    for (TensorSpec& spec : *specs) spec.offset = axis("offset");
+  if (!op->has_example) {
+    for (const Slot& slot : op->outputs) outputs.push_back(spec_for(*this, slot));
   }
   op->arrange(*this);
+  for (auto* specs : {&inputs, &outputs}) {
+    for (TensorSpec& spec : *specs) spec.offset = op->owns_offset ? 0 : axis("offset");
+  }
 }
 
 int64_t Case::element_count() const {
@@ -110,15 +113,30 @@ double every_tensor_once(const Case& problem) {
 std::string case_label(const Operator& op, const Numbers& axes) {
   std::string label;
   for (const Axis& axis : op.axes) {
-    if (axes.contains(axis.name))
-      label += fmt::format("{}{}={}", label.empty() ? "" : " ", axis.name, axis.text(axes.at(axis.name)));
+    if (const std::optional<int64_t> value = axes.contains(axis.name) ? axes.at(axis.name) : axis.fallback)
+      label += fmt::format("{}{}={}", label.empty() ? "" : " ", axis.name, axis.text(*value));
   }
   return label;
 }
 
-Case make_case(const Operator& op, const Numbers& axes, Element dtype, uint64_t seed) {
+Numbers parse_label(const Operator& op, const std::string& label) {
+  Numbers axes;
+  std::istringstream words(label);
+  for (std::string word; words >> word;) {
+    const size_t equals = word.find('=');
+    const auto axis = std::ranges::find(op.axes, word.substr(0, equals), &Axis::name);
+    if (equals == std::string::npos || axis == op.axes.end())
+      refuse("'{}' is not a generated case of {}", label, op.name);
+    if (!axes.emplace(axis->name, axis->parse(word.substr(equals + 1), op.name)).second)
+      refuse("'{}' sets {} twice", label, axis->name);
+  }
+  if (axes.empty() && !case_label(op, {}).empty()) refuse("the case is empty");
+  return axes;
+}
+
+Case make_case(const Operator& op, const Numbers& axes, Element dtype, uint64_t seed, bool is_swept) {
   for (const auto& [name, value] : axes) op.require_declared(op.axes, "axis", name);
-  Case problem{.op = &op, .dtype = op.inputs.front().type.value_or(dtype), .axes = axes, .seed = seed};
+  Case problem{.op = &op, .dtype = op.fixed_type().value_or(dtype), .axes = axes, .seed = seed, .is_swept = is_swept};
   for (const Axis& axis : op.axes) {
     if (axis.fallback) problem.axes.emplace(axis.name, *axis.fallback);
   }

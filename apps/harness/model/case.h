@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "harness/model/allowances.h"
+#include "harness/model/oracle.h"
 #include "harness/tensor/fill.h"
 #include "harness/tensor/packed.h"
 
@@ -23,6 +23,8 @@ struct TensorSpec {
   int64_t offset = 0;       // Elements between an aligned address and the tensor.
   std::string overwrites;   // The input whose buffer this output shares.
   int copies = 1;           // Buffers that must all receive this output.
+  Shape strides;            // In elements, in place of `padding` and `transposed`.
+  bool may_change = false;  // An input that a kernel is free to overwrite.
 };
 
 inline constexpr const char* kTransposedAdvice =
@@ -31,6 +33,8 @@ inline constexpr const char* kTransposedAdvice =
 
 struct Case {
   const Operator* op = nullptr;
+  std::shared_ptr<const Operator> own_op;  // What `op` points to, where only the case shows which tensors there are.
+  std::shared_ptr<Oracle> oracle;          // For an operator of a plug-in.
   std::string label;
   Element dtype = Element::fp32;
   Numbers axes;   // What a generated case was asked for.
@@ -45,6 +49,8 @@ struct Case {
   Shape leading;            // The axes that a fixture's first axis was flattened from.
   uint64_t seed = 0;
   bool from_file = false;
+  bool is_swept = false;  // Nobody asked for these very sizes.
+  bool is_timed = false;
   std::vector<std::string> notes;
   std::function<Case()> read_transposed;  // A fixture again, with the axes of each tensor reversed.
 
@@ -68,8 +74,11 @@ struct Case {
   double footprint_bytes() const;
 };
 
-Case make_case(const Operator& op, const Numbers& axes, Element dtype, uint64_t seed);
+Case make_case(const Operator& op, const Numbers& axes, Element dtype, uint64_t seed, bool is_swept = false);
+// With the defaults of the axes that are left out.
 std::string case_label(const Operator& op, const Numbers& axes);
+// The other way round. Refuses a label that names no case.
+Numbers parse_label(const Operator& op, const std::string& label);
 
 // Bytes of all inputs and outputs, each moved once.
 double every_tensor_once(const Case& problem);

@@ -12,6 +12,7 @@ namespace warpgauge::harness {
 struct Expectation {
   Tensor want;
   std::vector<int> slice_axes;       // Each combination of these axes, never the last, is judged by itself.
+  bool splits_by_loudness = false;   // Lines far louder than the rest of their slice are judged apart from it.
   bool scale_is_rms = false;         // The cancellation allowance is the RMS of `want` over the slice or tensor...
   std::vector<double> scale;         // ...or is given per element.
   std::vector<double> slack;         // Taken off each difference first.

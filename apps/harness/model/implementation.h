@@ -37,19 +37,26 @@ struct Runner {
   // For runners that keep their tensors elsewhere: these move them in and out, outside the timed region.
   std::function<void(const Call&)> stage_inputs;
   std::function<void(const Call&)> collect_outputs;
-  bool compiles = false;  // Its first call may compile and tune, running the kernel many times over.
+  std::function<void(bool begins)> around_capture = [](bool) {};
+  bool is_queued = false;  // No graph can hold it, but the host may enqueue it ahead of the GPU.
+  bool compiles = false;   // Its first call may compile and tune, running the kernel many times over.
 };
 
 struct Implementation {
   std::string name;
   bool on_gpu = true;
   bool is_baseline = false;
+  bool falls_back_to_cpu = false;
+  bool only_when_named = false;
+  bool is_interpreted = false;  // Short of a crash or a broken guard, its failures leave the process sound.
+  Allowances allow;
   // Why the case is not served, or nothing.
   std::function<std::string(const Case&)> declines = [](const Case&) { return std::string(); };
   std::function<size_t(const Case&)> workspace = [](const Case&) { return size_t{0}; };
   std::function<void()> load = [] {};  // Slow work that a process does once, outside the kernel's time limit.
   std::function<Runner(const Case&)> prepare;
   std::vector<std::string> variants;
+  bool defaults_to_first_variant = false;
   std::string source_hash;
   std::set<std::string> omitted;  // Outputs that it does not compute.
 

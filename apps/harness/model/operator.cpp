@@ -19,17 +19,14 @@ constexpr double kLargestAxis = 0x1p40;
 }
 
 std::string run_reference(const Call& call) {
-  const Partition partition(*call.problem);
-  for (int64_t index = 0; index < partition.count(); ++index) {
-    Part part = partition.at(index);
-    part.read_inputs(host_backend(), call.inputs);
-    const Expectations expected = part.op->reference(part, {});
-    for (const TensorSpec& spec : part.outputs) {
-      for (const View& view : call.outputs.at(spec.name))
-        write_view(part.window_of(spec, view), expected.at(spec.name).want);
-    }
+  Views outputs;
+  for (const auto& [name, copies] : call.outputs) outputs[name] = copies.front();
+  solve(*call.problem, call.inputs, outputs);
+  for (const auto& [name, copies] : call.outputs) {
+    for (size_t copy = 1; copy < copies.size(); ++copy) host_backend().convert(copies.front(), copies[copy], {});
   }
-  return call.problem->op->declared_at.empty() ? "eigen" : "numpy";
+  if (call.problem->op->has_example) return "pytorch";
+  return call.problem->oracle ? "numpy" : "eigen";
 }
 
 }  // namespace
@@ -102,9 +99,21 @@ std::vector<const Operator*> select_operators(const Operators& operators, const 
   return selected;
 }
 
+void solve(const Case& problem, const Views& inputs, const Views& outputs) {
+  if (problem.oracle) return problem.oracle->solve(inputs, outputs);
+  const Partition partition(problem);
+  for (int64_t index = 0; index < partition.count(); ++index) {
+    Part part = partition.at(index);
+    part.read_inputs(host_backend(), inputs);
+    const Expectations expected = part.op->reference(part, {});
+    for (const TensorSpec& spec : part.outputs)
+      write_view(part.window_of(spec, outputs.at(spec.name)), expected.at(spec.name).want);
+  }
+}
+
 void add_operator(Operators& operators, Operator op) {
-  if (Operator::declares(op.axes, "offset")) refuse("offset is an axis of every operator, so choose another name");
-  op.axes.push_back({"offset", "elements by which every pointer is moved off alignment"});
+  op.owns_offset = Operator::declares(op.axes, "offset");
+  if (!op.owns_offset) op.axes.push_back({"offset", "elements by which every pointer is moved off alignment"});
   Implementation reference{.name = kReference, .on_gpu = false};
   op.implementations.insert(op.implementations.begin(), reference.runs(run_reference));
   operators.push_back(std::move(op));

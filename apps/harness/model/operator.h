@@ -65,7 +65,7 @@ class Random {
   }
   // How many items of so many bytes make 256 MiB to 1 GiB: far more than any cache holds, yet quick to check.
   int64_t count_for_traffic(int64_t item_bytes) { return on_log_scale(256 << 20, 1 << 30) / item_bytes + 1; }
-  Element dtype() { return static_cast<Element>(between(0, 2)); }
+  Element dtype() { return kCaseTypes[between(0, std::ssize(kCaseTypes) - 1)]; }
   // Sets an optional axis in one case out of `odds`.
   void sometimes(Point& point, int odds, const std::string& axis, int64_t value = 1) {
     if (between(1, odds) == 1) point.axes[axis] = value;
@@ -90,6 +90,13 @@ struct Operator {
   // cuBLAS cannot do the operator, so `vs_cublas` is against a cuBLAS copy of as many bytes.
   bool compare_with_copy = false;
   std::string declared_at;  // FILE:LINE, for an operator of a plug-in.
+  // Its tensors are whatever its example returns, so only a case knows them: see Case::own_op.
+  bool has_example = false;
+  bool example_takes_dtype = false;
+  bool is_problem = false;   // Read from a problem file.
+  bool owns_offset = false;  // Its axis of that name is not the one that moves pointers.
+  // Counts that are only inferred may be beaten by a right kernel.
+  bool declares_bytes = true, declares_flops = true;
 
   // Turns axes into sizes, parameters and generated inputs.
   std::function<void(Case&)> describe;
@@ -103,15 +110,21 @@ struct Operator {
   std::function<std::vector<std::string>(const Case&)> deciding_outputs = [](const Case&) {
     return std::vector<std::string>();
   };
-  // Continues from those deciding outputs that were observed.
+  // Continues from those deciding outputs that were observed. A case with an oracle needs none.
   std::function<Expectations(const Part&, const Tensors& observed)> reference;
   std::function<double(const Case&)> bytes = every_tensor_once;
   std::function<double(const Case&)> flops;
   std::vector<Point> standard_cases;
+  std::vector<Point> checked_cases;  // What validate runs, if not the standard cases.
+  std::function<Point()> shrunk;     // A problem at sizes that are quick to check.
   std::function<std::vector<Point>(Random&)> sweep;
   // Draws a shape that users might really have, large enough for its time to mean something.
   std::function<Point(Random&)> realistic;
   std::vector<Implementation> implementations;
+
+  // The type of all its cases, unless --dtype chooses it.
+  std::optional<Element> fixed_type() const { return has_example ? std::nullopt : inputs.front().type; }
+  bool takes_dtype() const { return has_example ? example_takes_dtype : !fixed_type(); }
 
   // Lists GPU implementations by name, so that a build without CUDA can report them as skipped. The first is the
   // product, and the others are there to be compared with it.
@@ -136,5 +149,7 @@ const Operator& find_operator(const Operators& operators, const std::string& nam
 std::vector<const Operator*> select_operators(const Operators& operators, const std::vector<std::string>& names);
 // Adds what all operators share: the `offset` axis and the `reference` implementation.
 void add_operator(Operators& operators, Operator op);
+// Writes the reference's answer to inputs in host memory.
+void solve(const Case& problem, const Views& inputs, const Views& outputs);
 
 }  // namespace warpgauge::harness

@@ -66,18 +66,4 @@ Part Partition::at(int64_t index) const {
   return part;
 }
 
-Part generated_part(const Case& problem) {
-  Part part{problem};
-  require_memory(part.working_bytes(), "this case");
-  for (const TensorSpec& spec : problem.inputs) {
-    const Packed input(spec.type, spec.shape);
-    if (problem.given.contains(spec.name))
-      host_backend().convert(problem.given.at(spec.name).view, input.view, {});
-    else
-      host_backend().generate(input.view, spec.fill, problem.seed);
-    part.values[spec.name] = read_view(input.view);
-  }
-  return part;
-}
-
 }  // namespace warpgauge::harness

@@ -32,7 +32,4 @@ class Partition {
   int64_t count_ = 1;
 };
 
-// The case as one part, with its own inputs.
-Part generated_part(const Case& problem);
-
 }  // namespace warpgauge::harness

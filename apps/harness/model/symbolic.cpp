@@ -34,15 +34,6 @@ void solve_sizes(const Symbolic& signature, Case& problem) {
   }
 }
 
-Axis axis_for(const Symbolic::Setting& setting) {
-  const Parameter& parameter = setting.parameter;
-  const std::string usual = parameter.choices.empty() ? fmt::format("{}", setting.usual) : parameter.choices.front();
-  return {.name = parameter.name,
-          .help = "a parameter, by default " + usual,
-          .choices = parameter.choices,
-          .is_real = parameter.kind != Parameter::Kind::choice};
-}
-
 void set_parameters(const Symbolic& signature, Case& problem) {
   for (const auto& [parameter, usual] : signature.settings) {
     double value = problem.parameter(parameter.name, usual);
@@ -63,6 +54,15 @@ void set_parameters(const Symbolic& signature, Case& problem) {
 int64_t Symbol::at_least(int64_t size) const {
   if (listed.empty()) return std::min(most, least + (std::max(size, least) - least + step - 1) / step * step);
   return *std::lower_bound(listed.begin(), listed.end() - 1, size);
+}
+
+Axis axis_for(const Symbolic::Setting& setting) {
+  const Parameter& parameter = setting.parameter;
+  const std::string usual = parameter.choices.empty() ? fmt::format("{}", setting.usual) : parameter.choices.front();
+  return {.name = parameter.name,
+          .help = "a parameter, by default " + usual,
+          .choices = parameter.choices,
+          .is_real = parameter.kind != Parameter::Kind::choice};
 }
 
 void describe_symbolically(Operator& op, const Symbolic& signature) {

@@ -1,4 +1,4 @@
-// Derives an operator's axes, cases and sweeps from the shapes of its tensors alone.
+// Derives an operator's axes from the shapes of its tensors alone.
 #pragma once
 
 #include "harness/model/operator.h"
@@ -29,12 +29,10 @@ struct Symbolic {
   std::map<std::string, Term> terms;
   std::vector<Symbol> symbols;
   std::vector<Setting> settings;
-  std::vector<Element> types;
 };
 
+Axis axis_for(const Symbolic::Setting& setting);
 // Sets `axes`, `parameters`, `describe` and `check` of an operator that has its tensors.
 void describe_symbolically(Operator& op, const Symbolic& signature);
-// Sets `sweep` and `realistic`, which keep near the operator's standard cases.
-void add_symbolic_sweeps(Operator& op, const Symbolic& signature);
 
 }  // namespace warpgauge::harness

@@ -7,14 +7,15 @@
 
 #include "harness/base/text.h"
 #include "harness/report/ranking.h"
+#include "harness/report/svg.h"
 
 namespace warpgauge::harness {
 namespace {
 
-constexpr double kWidth = 960;
+using svg::bar, svg::kBar, svg::kWidth, svg::picture, svg::text;
+
 constexpr double kLeft = 430;
 constexpr double kPlotWidth = 470;
-constexpr double kBar = 11;
 constexpr double kGap = 12;
 constexpr double kLineHeight = 12;
 constexpr size_t kLongestLine = 64;
@@ -56,15 +57,6 @@ std::string size_text(double bytes) {
   return bytes >= 1e6 ? fmt::format("{:.3g} MB", bytes / 1e6) : fmt::format("{:.3g} kB", bytes / 1e3);
 }
 
-std::string text(double x, double y, const std::string& content, const char* attributes = "") {
-  return fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" {}>{}</text>\n", x, y, attributes, markup_escaped(content));
-}
-
-std::string bar(double x, double y, double width, const std::string& colour) {
-  return fmt::format("<rect x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"{}\" fill=\"{}\"/>\n", x, y, width,
-                     kBar - 1, colour);
-}
-
 std::string vertical(double x, double top, double bottom, const char* style) {
   return fmt::format("<path d=\"M{:.1f} {:.1f}V{:.1f}\" {}/>\n", x, top, bottom, style);
 }
@@ -83,27 +75,7 @@ std::vector<std::string> wrapped(std::string label) {
   return lines;
 }
 
-// These two draw from `y` on, and move it below what they drew.
-std::string legend(const std::vector<Group>& groups, double& y) {
-  std::string svg;
-  std::set<std::string> listed;
-  double x = 12;
-  for (const Group& group : groups) {
-    for (const Entry* entry : group.entries) {
-      if (!listed.insert(entry->series).second) continue;
-      const double width = 34 + 6.6 * static_cast<double>(entry->series.size());
-      if (x > 12 && x + width > kWidth) {
-        x = 12;
-        y += 16;
-      }
-      svg += bar(x, y, 12, entry->colour) + text(x + 16, y + 9, entry->series);
-      x += width;
-    }
-  }
-  y += 20;
-  return svg;
-}
-
+// Draws from `y` on, and moves it below what it drew.
 std::string bars(const Group& group, double pixels_per_unit, double& y) {
   std::string svg;
   double label_y = y + 9;
@@ -122,16 +94,6 @@ std::string bars(const Group& group, double pixels_per_unit, double& y) {
   }
   y = std::max(y, label_y) + kGap;
   return svg;
-}
-
-std::string picture(const std::string& title, double height, const std::string& body) {
-  return fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {:.0f}" role="img" font-family="sans-serif" font-size="11">
-<title>{}</title>
-<rect width="100%" height="100%" fill="white"/>
-{}</svg>
-)",
-      kWidth, height, markup_escaped(title), body);
 }
 
 // The plot of a sweep, with speeds from 0 to `top_speed`.
@@ -176,7 +138,7 @@ std::string sweep_chart(const std::string& title, const Entries& entries) {
   Plot plot{.top = 44 + 16 * static_cast<double>(rankings.size()), .top_speed = 1e-9};
   for (const Ranking& ranking : rankings) {
     const Result& fastest = *ranking.slowest_first.back();
-    plot.top_speed = std::max({plot.top_speed, Ranking::speed(fastest), fastest.pct_of_ceiling ? 100.0 : 0.0});
+    plot.top_speed = std::max({plot.top_speed, Ranking::speed(fastest), fastest.share_of_limit() ? 100.0 : 0.0});
   }
   std::string body = text(12, 22, title + ": random shapes, slowest first", R"(font-size="15" font-weight="bold")");
   for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
@@ -199,9 +161,11 @@ std::string throughput_chart(const std::string& title, const Entries& entries) {
   const std::vector<Group> groups = group_by_case(entries);
   if (groups.empty()) return "";
   std::map<std::string, double> ceilings;
+  std::vector<const Entry*> drawn;
   double largest = 0;
   for (const Group& group : groups) {
     for (const Entry* entry : group.entries) {
+      drawn.push_back(entry);
       if (ceiling_of(*entry) > 0) ceilings.emplace(entry->result.device, ceiling_of(*entry));
       largest = std::max({largest, throughput(*entry), ceiling_of(*entry)});
     }
@@ -210,7 +174,7 @@ std::string throughput_chart(const std::string& title, const Entries& entries) {
 
   double y = 34;
   std::string body = text(12, 22, title + ": throughput in GB/s, by size", R"(font-size="15" font-weight="bold")");
-  body += legend(groups, y);
+  body += svg::legend(drawn, y);
   double caption_y = y;
   const double top = y += kLineHeight * static_cast<double>(ceilings.size()) + 8;
   std::string all_bars;

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <sstream>
 
@@ -43,20 +42,53 @@ constexpr Column kColumns[] = {
     {"detail", &Result::detail},
     {"checked", &Result::checked},
     {"bias_pct", NumberField{.member = &Result::bias_pct, .format = "{:.2g}", .may_be_negative = true}},
-    {"shard", &Result::shard},
+    {"shard", &Result::shard, Column::Verbs::both, true},
     {"first_call_s", NumberField{&Result::first_call_s, "{:.3f}"}, kBench},
+    {"pct_of_roofline", NumberField{&Result::pct_of_roofline, "{:.1f}"}, kBench, true},
+    {"bound", &Result::bound, kBench, true},
+    {"ceiling_tflop_per_s", NumberField{&Result::ceiling_tflop_per_s, "{:.4g}"}, kBench, true},
+    {"vs_pytorch", NumberField{&Result::vs_pytorch, "{:.3g}"}, kBench, true},
+    {"problem_check", &Result::problem_check},
 };
 
-// In the order of the enums.
-constexpr std::array<std::string_view, 4> kOutcomes{"pass", "fail", "skipped", "error"};
-constexpr std::array<std::string_view, 8> kFlags{"above_ceiling", "fits_in_l2", "throttled",       "partial",
-                                                 "sampled",       "biased",     "ill_conditioned", "swept"};
+template <class Value>
+using Words = std::vector<std::pair<Value, std::string_view>>;
+
+const Words<Outcome> kOutcomes{
+    {Outcome::pass, "pass"}, {Outcome::fail, "fail"}, {Outcome::skipped, "skipped"}, {Outcome::refused, "error"}};
+const Words<Bound> kBounds{{Bound::memory, "memory"}, {Bound::compute, "compute"}, {Bound::launch, "launch"}};
+const Words<Flag> kFlags{{Flag::above_ceiling, "above_ceiling"},
+                         {Flag::fits_in_l2, "fits_in_l2"},
+                         {Flag::throttled, "throttled"},
+                         {Flag::partial, "partial"},
+                         {Flag::sampled, "sampled"},
+                         {Flag::biased, "biased"},
+                         {Flag::ill_conditioned, "ill_conditioned"},
+                         {Flag::swept, "swept"},
+                         {Flag::vacuous, "vacuous"},
+                         {Flag::disputed, "disputed"}};
+
+template <class Value>
+std::string word_for(const Words<Value>& words, Value value) {
+  return std::string(std::ranges::find(words, value, &Words<Value>::value_type::first)->second);
+}
+
+template <class Value>
+std::optional<Value> meaning_of(const Words<Value>& words, const std::string& word) {
+  const auto found = std::ranges::find(words, word, &Words<Value>::value_type::second);
+  return found == words.end() ? std::nullopt : std::optional(found->first);
+}
 
 std::string text_of(const Result& result, std::string Result::*member) { return result.*member; }
 std::string text_of(const Result& result, Outcome Result::*member) { return name_of(result.*member); }
 
 std::string text_of(const Result& result, Flags Result::*member) {
   return fmt::format("{}", fmt::join(names_of(result.*member), "; "));
+}
+
+std::string text_of(const Result& result, std::optional<Bound> Result::*member) {
+  const std::optional<Bound>& bound = result.*member;
+  return bound ? word_for(kBounds, *bound) : "";
 }
 
 // A spreadsheet would turn "1/4" into a date.
@@ -80,37 +112,41 @@ const char* store(const std::string& text, Result& result, std::string Result::*
 }
 
 const char* store(const std::string& text, Result& result, Outcome Result::*member) {
-  const auto* found = std::ranges::find(kOutcomes, normalised_name(text));
-  if (found == kOutcomes.end()) return "pass, fail or skipped";
-  result.*member = static_cast<Outcome>(found - kOutcomes.begin());
+  const std::optional<Outcome> outcome = meaning_of(kOutcomes, normalised_name(text));
+  if (!outcome) return "pass, fail or skipped";
+  result.*member = *outcome;
   return nullptr;
+}
+
+const char* store(const std::string& text, Result& result, std::optional<Bound> Result::*member) {
+  result.*member = meaning_of(kBounds, text);
+  return text.empty() || result.*member ? nullptr : "memory, compute or launch";
 }
 
 const char* store(const std::string& text, Result& result, Flags Result::*member) {
   std::istringstream words(text);
   for (std::string word; std::getline(words, word, ';');) {
-    const auto* found = std::ranges::find(kFlags, trimmed(word));
-    if (found != kFlags.end())
-      (result.*member).set(static_cast<Flag>(found - kFlags.begin()));
+    if (const std::optional<Flag> flag = meaning_of(kFlags, trimmed(word)))
+      (result.*member).set(*flag);
     else if (!trimmed(word).empty())
       (result.*member).foreign.push_back(trimmed(word));
   }
   return nullptr;
 }
 
-// Earlier reports may have a column of this name that is the user's own.
 const char* store(const std::string& text, Result& result, std::optional<Shard> Result::*member) {
   result.*member = parse_shard(text);
-  if (!text.empty() && !(result.*member)) result.own_cells["shard"] = text;
-  return nullptr;
+  return text.empty() || result.*member ? nullptr : "I of N";
 }
 
 const char* store(const std::string& text, Result& result, const NumberField& field) {
   if (text.empty()) return nullptr;
-  const Figure value = result.*field.member = parse_number(text);
+  const Figure value = parse_number(text);
   if (value && (*value >= 0 || field.may_be_negative || std::isnan(*value)) &&
-      (std::isfinite(*value) || field.may_be_infinite))
+      (std::isfinite(*value) || field.may_be_infinite)) {
+    result.*field.member = value;
     return nullptr;
+  }
   return field.may_be_negative ? "a plain number"
                                : "a plain number of zero or more (thousands separators are not read)";
 }
@@ -122,8 +158,10 @@ std::string Column::text(const Result& result) const {
 }
 
 void Column::parse(const std::string& text, Result& result) const {
-  if (const char* expected = std::visit([&](const auto& member) { return store(text, result, member); }, field))
-    refuse("{} is '{}', not {}", name, text, expected);
+  const char* expected = std::visit([&](const auto& member) { return store(text, result, member); }, field);
+  if (expected == nullptr) return;
+  if (!may_be_users) refuse("{} is '{}', not {}", name, text, expected);
+  result.own_cells[std::string(name)] = text;
 }
 
 std::span<const Column> all_columns() { return kColumns; }
@@ -144,18 +182,18 @@ std::vector<std::string> column_names(bool timed) {
   for (const Column& one : kColumns) {
     if (timed || one.verbs == Column::Verbs::both) names.emplace_back(one.name);
   }
-  if (!timed) names.emplace_back("flags");
+  if (!timed) names.insert(std::ranges::find(names, "shard") + 1, "flags");
   return names;
 }
 
 std::string name_of(Outcome outcome) {
-  return std::string(kOutcomes.at(static_cast<size_t>(outcome == Outcome::refused ? Outcome::fail : outcome)));
+  return word_for(kOutcomes, outcome == Outcome::refused ? Outcome::fail : outcome);
 }
 
 std::vector<std::string> names_of(const Flags& flags) {
   std::vector<std::string> names;
   names.reserve(flags.known.size() + flags.foreign.size());
-  for (const Flag flag : flags.known) names.emplace_back(kFlags.at(static_cast<size_t>(flag)));
+  for (const Flag flag : flags.known) names.push_back(word_for(kFlags, flag));
   names.insert(names.end(), flags.foreign.begin(), flags.foreign.end());
   return names;
 }

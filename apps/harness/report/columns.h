@@ -18,9 +18,11 @@ struct NumberField {
 struct Column {
   enum class Verbs { both, bench };
   std::string_view name;
-  std::variant<std::string Result::*, NumberField, Outcome Result::*, Flags Result::*, std::optional<Shard> Result::*>
+  std::variant<std::string Result::*, NumberField, Outcome Result::*, Flags Result::*, std::optional<Shard> Result::*,
+               std::optional<Bound> Result::*>
       field;
   Verbs verbs = Verbs::both;
+  bool may_be_users = false;  // Earlier reports may have a column of this name that is the user's own.
 
   const NumberField* number() const { return std::get_if<NumberField>(&field); }
   std::string text(const Result& result) const;

@@ -24,9 +24,21 @@ struct Record {
   bool unclosed_quote = false;
 };
 
+// What R and spreadsheets write for an empty cell.
+bool means_empty(const std::string& text) { return text == "NA" || text == "#N/A"; }
+
+// Stands for the heading of a column that has none. No trimmed text can be mistaken for it.
+std::string stand_in_heading(size_t place) { return "\n" + std::to_string(place); }
+bool is_stand_in(const std::string& heading) { return heading.starts_with('\n'); }
+
+bool is_blank(const Record& record) {
+  return std::ranges::all_of(record.cells, [](const auto& cell) { return trimmed(cell).empty(); });
+}
+
 bool needs_apostrophe(const std::string& text) {
   const size_t first = text.find_first_not_of(" \t\r\n'");
-  return first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos;
+  return first != std::string::npos &&
+         (std::string_view("=+-@").find(text[first]) != std::string::npos || means_empty(text.substr(first)));
 }
 
 std::string quoted_if_needed(const std::string& text) {
@@ -69,10 +81,10 @@ std::string cell_of(const Result& result, const std::string& heading) {
   return ours->number() == nullptr && needs_apostrophe(text) ? "'" + text : text;
 }
 
-// A file's records from its header on.
 struct Sheet {
-  std::vector<Record> records;
+  std::vector<Record> records;  // From the header on.
   std::vector<std::string> missing = kRequiredColumns;
+  std::vector<Record> titles;
 };
 
 Sheet find_sheet(std::string text) {
@@ -85,8 +97,9 @@ Sheet find_sheet(std::string text) {
       for (const std::string& cell : header->cells) std::erase(missing, normalised_name(cell));
       if (missing.size() < best.missing.size()) best.missing = missing;
       if (!missing.empty()) continue;
+      std::vector<Record> titles(records.begin(), header);
       records.erase(records.begin(), header);
-      return {std::move(records), {}};
+      return {std::move(records), {}, std::move(titles)};
     }
   }
   return best;
@@ -98,7 +111,10 @@ class SheetReader {
     for (const std::string& cell : header.cells) {
       ours_.push_back(find_column(cell));
       headings_.push_back(ours_.back() == nullptr ? trimmed(cell) : std::string(ours_.back()->name));
-      if (headings_.back().empty()) continue;
+      if (headings_.back().empty()) {
+        report_.columns.push_back(headings_.back() = stand_in_heading(headings_.size()));
+        continue;
+      }
       if (std::ranges::count(report_.columns, headings_.back()) > 0)
         refuse("the column {} appears twice", headings_.back());
       report_.columns.push_back(headings_.back());
@@ -114,11 +130,11 @@ class SheetReader {
                     record.cells.end(), is_filled))
       refuse("line {} has {} cells but the header has {}", record.line, record.cells.size(), named_);
     Result& result = report_.results.emplace_back(Result{.line = record.line});
-    for (size_t at = 0; at < named_; ++at) {
+    for (size_t at = 0; at < std::min(headings_.size(), record.cells.size()); ++at) {
       try {
         if (ours_[at] != nullptr)
           ours_[at]->parse(plain(*ours_[at], trimmed(record.cells[at]), record.line), result);
-        else if (!headings_[at].empty())
+        else if (!record.cells[at].empty())
           result.own_cells[headings_[at]] = record.cells[at];
       } catch (const InputError& error) {
         refuse("line {}: {}", record.line, error.what());
@@ -130,6 +146,10 @@ class SheetReader {
   Report finish() {
     if (has_points_ && !maybe_grouped_.empty())
       refuse("{}, but other numbers use a decimal point; remove the thousands separators", maybe_grouped_);
+    std::erase_if(report_.columns, [&](const std::string& heading) {
+      return is_stand_in(heading) &&
+             std::ranges::none_of(report_.results, [&](const Result& row) { return row.own_cells.contains(heading); });
+    });
     return std::move(report_);
   }
 
@@ -137,7 +157,9 @@ class SheetReader {
   // Takes off what a spreadsheet needs or adds: an apostrophe, a percent sign, a decimal comma.
   std::string plain(const Column& column, const std::string& cell, size_t line) {
     static const std::regex grouped(R"([1-9]\d{0,2},\d{3})");
+    if (means_empty(cell)) return "";
     if (column.number() == nullptr) return cell.starts_with('\'') && needs_apostrophe(cell) ? cell.substr(1) : cell;
+    if (column.may_be_users && cell.find_first_not_of("0123456789.,% ") != std::string::npos) return cell;
     has_points_ = has_points_ || cell.find('.') != std::string::npos;
     if (cell.size() < kLongestNumber && std::regex_match(cell, grouped))
       maybe_grouped_ = fmt::format("line {}: {} is '{}'", line, column.name, cell);
@@ -163,7 +185,10 @@ std::string format_csv(const Report& report) {
     for (const std::string& heading : report.columns)
       text += quoted_if_needed(cell(heading)) + (&heading == &report.columns.back() ? '\n' : ',');
   };
-  add_line([](const std::string& heading) { return heading; });
+  for (const std::vector<std::string>& title : report.titles) {
+    for (const std::string& cell : title) text += quoted_if_needed(cell) + (&cell == &title.back() ? '\n' : ',');
+  }
+  add_line([](const std::string& heading) { return is_stand_in(heading) ? "" : heading; });
   for (const Result& result : report.results)
     add_line([&](const std::string& heading) { return cell_of(result, heading); });
   return text;
@@ -180,10 +205,14 @@ Report parse_csv(std::string text) {
     refuse("no header line has the column{} {}", sheet.missing.size() > 1 ? "s" : "", fmt::join(sheet.missing, ", "));
   SheetReader reader(sheet.records.front());
   for (const Record& record : sheet.records) {
-    const bool blank = std::ranges::all_of(record.cells, [](const auto& cell) { return trimmed(cell).empty(); });
-    if (!blank && record.cells != sheet.records.front().cells) reader.add(record);
+    if (!is_blank(record) && record.cells != sheet.records.front().cells) reader.add(record);
   }
-  return reader.finish();
+  Report report = reader.finish();
+  for (const Record& title : sheet.titles) {
+    // Excel's note of a delimiter would be untrue of what format_csv writes.
+    if (!title.cells.front().starts_with("sep=")) report.titles.push_back(title.cells);
+  }
+  return report;
 }
 
 Report read_csv(const std::filesystem::path& path) {

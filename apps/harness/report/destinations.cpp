@@ -1,30 +1,54 @@
 #include "harness/report/destinations.h"
 
-#include <set>
+#include <algorithm>
 
 #include "harness/base/console.h"
 #include "harness/base/errors.h"
 #include "harness/base/files.h"
+#include "harness/base/text.h"
 #include "harness/report/csv.h"
 
 namespace warpgauge::harness {
 namespace {
 
+using Kind = Destination::Kind;
+
+struct Format {
+  Kind kind;
+  const char* description;
+  std::vector<std::string_view> marks;  // The file opens with the first, and has the others near its start.
+};
+
+const Format kFormats[] = {
+    {Kind::fixture, "a fixture", {"\x89HDF"}},
+    {Kind::verdicts_json, "verdicts as JSON", {"[", "\"verdict\"", "\"impl\"", "\"base_us\""}},
+    {Kind::rows_json, "a JSON report", {"[", "\"status\"", "\"impl\"", "\"tolerance_share\""}},
+    {Kind::junit, "a JUnit report", {"<", "<testsuite name=\"warpgauge\""}},
+    {Kind::markdown, "a Markdown summary", {"### warpgauge: "}},
+    {Kind::page, "a report's page", {"<!doctype html>", "<title>warpgauge report</title>"}},
+    {Kind::chart, "a chart", {"<svg", R"(role="img" font-family="sans-serif" font-size="11">)"}},
+};
+
 // What an existing file holds that this destination's flag never writes, or null.
 const char* foreign_contents(const Destination& destination) {
-  const std::string start = is_stream(destination.path) ? "" : first_bytes(destination.path, 1 << 16);
-  if (start.empty()) return nullptr;
-  const std::string extension = extension_of(destination.path);
-  if (destination.holds != Destination::Holds::report && looks_like_report(start)) return "a CSV report";
-  const bool is_hdf5 =
-      std::set<std::string>{".h5", ".hdf5", ".hdf"}.contains(extension) || start.starts_with("\x89HDF");
-  if (is_hdf5) return destination.holds == Destination::Holds::fixture ? nullptr : "a fixture";
-  if (start.find('\0') != std::string::npos) return "binary data";
-  return extension == ".csv" && destination.holds != Destination::Holds::report && destination.flag == "-o" ? "CSV data"
-                                                                                                            : nullptr;
+  if (!holds_data(destination.path)) return nullptr;
+  const std::string start = trimmed(first_bytes(destination.path, 1 << 16));
+  const bool is_json = destination.kind == Kind::rows_json || destination.kind == Kind::verdicts_json;
+  if (is_json && (start == "[\n]" || start == "[]")) return nullptr;
+  for (const auto& [kind, description, marks] : kFormats) {
+    if (start.starts_with(marks.front()) &&
+        std::ranges::all_of(marks, [&](std::string_view mark) { return start.find(mark) != std::string::npos; }))
+      return kind == destination.kind ? nullptr : description;
+  }
+  if (looks_like_report(start)) return destination.kind == Kind::report ? nullptr : "a CSV report";
+  return "data of another kind";
 }
 
 }  // namespace
+
+bool holds_data(const std::string& path) {
+  return !is_stream(path) && std::filesystem::is_regular_file(path) && !std::filesystem::is_empty(path);
+}
 
 void claim_destinations(const std::vector<Destination>& destinations, const std::vector<std::string>& inputs) {
   for (const Destination& destination : destinations) {

@@ -1,7 +1,6 @@
 #include "harness/report/gate.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "harness/base/errors.h"
@@ -60,8 +59,14 @@ Change judge(const Result* base, const Result* fresh, const Result& subject, dou
     change.verdict = ran_before ? GateVerdict::now_skipped : GateVerdict::skipped;
     if (fresh->failed()) change.verdict = GateVerdict::wrong;
     change.reason = fresh->detail;
-  } else if (!ran_before || base->failed()) {
-    change.verdict = ran_before ? GateVerdict::fixed : GateVerdict::added;
+  } else if (base == nullptr) {
+    change.verdict = GateVerdict::added;
+  } else if (!ran_before) {
+    change.verdict = GateVerdict::not_gated;
+    change.reason = "the baseline skipped it; record it with bench --merge";
+    change.warnings.insert(fresh->title() + " is not gated, as the baseline skipped it");
+  } else if (base->failed()) {
+    change.verdict = GateVerdict::fixed;
   } else if (change.base_us && change.new_us) {
     judge_times(change, *change.base_us, *change.new_us, base->noise_pct.value_or(0) + fresh->noise_pct.value_or(0),
                 threshold);
@@ -84,18 +89,27 @@ void collect_warnings(const Result& base, const Result& fresh, std::set<std::str
     warnings.insert(fresh.title() + " ran throttled");
 }
 
+bool decides_nothing(const Change& change) {
+  return change.verdict == GateVerdict::added || change.verdict == GateVerdict::not_gated ||
+         change.verdict == GateVerdict::skipped;
+}
+
 }  // namespace
 
 std::string name_of(GateVerdict verdict) {
-  static constexpr std::array kNames{"wrong",  "slower", "inconclusive", "missing", "now skipped", "not timed",
-                                     "faster", "fixed",  "new",          "same",    "skipped"};
-  return kNames.at(static_cast<size_t>(verdict));
-}
-
-bool Comparison::is_decisive() const {
-  return std::ranges::any_of(changes, [](const Change& change) {
-    return change.verdict != GateVerdict::added && change.verdict != GateVerdict::skipped;
-  });
+  static const std::map<GateVerdict, std::string> kNames{{GateVerdict::wrong, "wrong"},
+                                                         {GateVerdict::slower, "slower"},
+                                                         {GateVerdict::inconclusive, "inconclusive"},
+                                                         {GateVerdict::missing, "missing"},
+                                                         {GateVerdict::now_skipped, "now skipped"},
+                                                         {GateVerdict::not_timed, "not timed"},
+                                                         {GateVerdict::faster, "faster"},
+                                                         {GateVerdict::fixed, "fixed"},
+                                                         {GateVerdict::not_gated, "not gated"},
+                                                         {GateVerdict::added, "new"},
+                                                         {GateVerdict::same, "same"},
+                                                         {GateVerdict::skipped, "skipped"}};
+  return kNames.at(verdict);
 }
 
 std::string Comparison::counts() const {
@@ -107,17 +121,23 @@ std::string Comparison::counts() const {
 }
 
 std::string Comparison::summary() const {
-  return fmt::format("{} ({}; threshold {:g}%)", failed() ? "FAILED" : "no regression", counts(), threshold_pct);
+  Tally tally;
+  for (const Change& change : changes) tally.add(change.subject);
+  return fmt::format("{} ({}; threshold {:g}%){}", failed() ? "FAILED" : "no regression", counts(), threshold_pct,
+                     tally.flagged.empty() ? "" : "; flagged: " + tally.flag_counts());
 }
 
-Comparison compare_runs(const Recording& base, const Recording& fresh, double threshold_pct) {
-  if (!std::isfinite(threshold_pct) || threshold_pct < 0) refuse("--threshold must be a percentage of 0 or more");
+Comparison compare_runs(const std::vector<Recording>& recordings, double threshold_pct) {
+  const Recording& base = recordings.front();
+  if (recordings.size() < 2) refuse("compare needs a baseline and a new run, but was given one run: {}", base.name());
+  if (base.results().empty()) refuse("{}: it has no rows to compare against", base.name());
+  const Recording fresh = joined({recordings.begin() + 1, recordings.end()});
   const auto before = by_key(base), now = by_key(fresh);
   Comparison comparison{.threshold_pct = threshold_pct};
   for (const Result& earlier : base.results()) {
     const Result* later = now.contains(earlier.key()) ? now.at(earlier.key()).result : nullptr;
     comparison.changes.push_back(judge(&earlier, later, later == nullptr ? earlier : *later, threshold_pct));
-    if (later != nullptr) collect_warnings(earlier, *later, comparison.warnings);
+    if (later != nullptr) collect_warnings(earlier, *later, comparison.changes.back().warnings);
   }
   for (const Result& later : fresh.results()) {
     if (!before.contains(later.key())) comparison.changes.push_back(judge(nullptr, &later, later, threshold_pct));
@@ -125,8 +145,14 @@ Comparison compare_runs(const Recording& base, const Recording& fresh, double th
   std::ranges::stable_sort(comparison.changes, {}, [](const Change& change) {
     return std::pair(change.verdict, change.is_notable() ? -std::abs(change.change_pct.value_or(0)) : 0);
   });
-  comparison.warnings.insert({base.incompleteness(), fresh.incompleteness()});
-  comparison.warnings.erase("");
+  if (std::ranges::all_of(comparison.changes, decides_nothing))
+    refuse("nothing to compare: no case ran in both reports ({})", comparison.counts());
+  std::set<std::string> gaps{base.incompleteness(), fresh.incompleteness()};
+  gaps.erase("");
+  for (Change& change : comparison.changes) {
+    change.warnings.insert(gaps.begin(), gaps.end());
+    comparison.warnings.insert(change.warnings.begin(), change.warnings.end());
+  }
   return comparison;
 }
 

@@ -16,6 +16,7 @@ enum class GateVerdict {
   not_timed,
   faster,
   fixed,
+  not_gated,
   added,
   same,
   skipped
@@ -29,6 +30,7 @@ struct Change {
   Result subject;  // The new row, or the baseline's if there is none.
   Figure base_us, new_us, change_pct, noise_pct;
   std::string reason;
+  std::set<std::string> warnings;  // Those about this row, and about the runs as a whole.
 
   bool is_notable() const { return verdict < GateVerdict::same; }
 };
@@ -39,14 +41,13 @@ struct Comparison {
   std::set<std::string> warnings;
 
   bool failed() const { return !changes.empty() && fails(changes.front().verdict); }
-  // Whether any case ran in both reports, or failed the gate.
-  bool is_decisive() const;
   std::string counts() const;
   std::string summary() const;
 };
 
-// Refuses a key that appears twice in a run, and a threshold that is no percentage.
-Comparison compare_runs(const Recording& base, const Recording& fresh, double threshold_pct);
+// The one verdict of `compare` and `report`: the first recording is the baseline, and the others are the new run.
+// Refuses a key that appears twice in a run, and runs in which no case ran twice or failed the gate.
+Comparison compare_runs(const std::vector<Recording>& recordings, double threshold_pct);
 Table table_of(const std::vector<Change>& changes);
 
 }  // namespace warpgauge::harness

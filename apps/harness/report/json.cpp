@@ -53,7 +53,9 @@ std::string format_json(const Comparison& comparison) {
                 {"new_us", number(change.new_us)},
                 {"change_pct", number(change.change_pct)},
                 {"noise_pct", number(change.noise_pct)},
-                {"reason", change.reason}});
+                {"reason", change.reason},
+                {"flags", names_of(change.subject.flags)},
+                {"warnings", change.warnings}});
   }
   return array_text(rows);
 }

@@ -1,8 +1,9 @@
 #include "harness/report/junit.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "harness/base/text.h"
+#include "harness/report/columns.h"
 
 namespace warpgauge::harness {
 
@@ -17,9 +18,13 @@ std::string format_junit(Results results) {
     cases += fmt::format(R"(    <testcase classname="{}" name="{}">)",
                          markup_escaped(result.op.empty() ? "input" : result.op + "." + result.impl),
                          markup_escaped(trimmed(result.label + " " + result.dtype)));
+    const std::string flags = markup_escaped(fmt::format("{}", fmt::join(names_of(result.flags), "; ")));
+    if (!flags.empty()) cases += fmt::format(R"(<properties><property name="flags" value="{}"/></properties>)", flags);
     if (elements.contains(result.outcome))
       cases +=
           fmt::format(R"(<{0} message="{1}">{1}</{0}>)", elements.at(result.outcome), markup_escaped(result.detail));
+    // Most viewers show this, and not the properties.
+    if (!flags.empty()) cases += fmt::format("<system-out>flags: {}</system-out>", flags);
     cases += "</testcase>\n";
   }
   const Tally tally = tally_of(results);

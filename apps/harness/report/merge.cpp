@@ -16,6 +16,13 @@ std::string case_of(const Result& result, bool from_file) {
   return from_file ? as_path(result.label).string() : Result{result.op, result.label, result.dtype}.key();
 }
 
+bool says_less(const Rerun& rerun, const Result& earlier) {
+  const Result& fresh = rerun.result;
+  if (fresh.failed() || earlier.outcome == Outcome::skipped) return false;
+  if (!rerun.attempted) return earlier.impl == fresh.impl;
+  return earlier.time_us && !rerun.timed;
+}
+
 class Merger {
  public:
   explicit Merger(Results earlier) : rows_(std::move(earlier)), outdated_(rows_.size()) {
@@ -31,7 +38,7 @@ class Merger {
     for (const size_t at : rows_about(rerun)) {
       // A row without an implementation stands for the whole case, which could not be loaded.
       if (rows_[at].impl != fresh.impl && !rows_[at].impl.empty() && !fresh.impl.empty()) continue;
-      if (!rerun.attempted && rows_[at].impl == fresh.impl && rows_[at].outcome != Outcome::skipped) return;
+      if (says_less(rerun, rows_[at])) return;
       for (const auto& [heading, cell] : rows_[at].own_cells) {
         if (!cell.empty()) placed.own_cells.emplace(heading, cell);
       }
@@ -85,7 +92,7 @@ Report merged(Report earlier, const std::vector<std::string>& columns, const std
   }
   Merger merger(std::move(earlier.results));
   for (const Rerun& rerun : reruns) merger.add(rerun);
-  return {std::move(earlier.columns), merger.finish()};
+  return {std::move(earlier.columns), merger.finish(), std::move(earlier.titles)};
 }
 
 Report report_to_merge_into(const fs::path& path) {

@@ -11,6 +11,7 @@ struct Rerun {
   Result result;
   bool from_file = false;
   bool attempted = true;  // A skip for want of a GPU says nothing about the kernel, and replaces nothing.
+  bool timed = true;      // Unless it fails, a check alone does not replace a time.
 };
 
 // Each result takes the place of the earlier rows that it outdates, and keeps the user's own cells of them.

@@ -9,6 +9,7 @@
 #include "harness/base/text.h"
 #include "harness/report/chart.h"
 #include "harness/report/gate.h"
+#include "harness/report/roofline_chart.h"
 
 namespace warpgauge::harness {
 namespace {
@@ -70,11 +71,13 @@ Results results_where(const Entries& entries, Keep keep) {
 Table times_table(const Entries& entries) {
   const Results timed = results_where(
       entries, [](const Result& result) { return result.outcome == Outcome::pass && result.time_us > 0; });
-  Table table = table_of({"case", "dtype", "impl", "time_us", "noise_pct", "pct_of_ceiling", "vs_naive", "vs_cublas",
-                          "tolerance_share", "flags"},
-                         timed);
-  table.headings = {"case",         "type",          "implementation", "time, µs",           "noise, %",
-                    "% of ceiling", "against naive", "against cuBLAS", "share of tolerance", "flags"};
+  Table table =
+      table_of({"case", "dtype", "impl", "time_us", "noise_pct", "pct_of_ceiling", "tflop_per_s", "pct_of_roofline",
+                "bound", "vs_naive", "vs_cublas", "vs_pytorch", "tolerance_share", "flags"},
+               timed);
+  table.headings = {
+      "case",          "type",  "implementation", "time, µs",       "noise, %",        "% of bandwidth",     "TFLOP/s",
+      "% of roofline", "bound", "against naive",  "against cuBLAS", "against PyTorch", "share of tolerance", "flags"};
   std::map<std::string, double> fastest;
   for (const Result& result : timed) {
     double& best = fastest.emplace(result.label + '\n' + result.dtype, HUGE_VAL).first->second;
@@ -92,25 +95,18 @@ Table times_table(const Entries& entries) {
 Table checks_table(const Entries& entries) {
   std::map<std::string, Tally> tallies;
   for (const Entry& entry : entries) tallies[entry.series].add(entry.result);
-  Table table{{"implementation", "passed", "failed", "skipped", "worst share of tolerance"}, {}};
+  Table table{{"implementation", "passed", "failed", "skipped", "worst share of tolerance", "flags"}, {}};
   for (const auto& [series, tally] : tallies) {
     table.rows.push_back({series, std::to_string(tally.passed), std::to_string(tally.failed + tally.refused),
                           std::to_string(tally.skipped),
-                          tally.worst_share ? fmt::format("{:.2f}", *tally.worst_share) : ""});
+                          tally.worst_share ? fmt::format("{:.2f}", *tally.worst_share) : "", tally.flag_counts()});
   }
   return table;
 }
 
 std::string counts_text(const Tally& tally) {
-  return fmt::format("{} passed, {} failed, {} skipped", tally.passed, tally.failed + tally.refused, tally.skipped);
-}
-
-bool share_a_timed_case(const Recording& one, const Recording& other) {
-  std::set<std::string> keys;
-  for (const Result& result : one.results()) {
-    if (result.time_us) keys.insert(result.key());
-  }
-  return std::ranges::any_of(other.results(), [&](const Result& result) { return keys.contains(result.key()); });
+  return fmt::format("{} passed, {} failed, {} skipped{}", tally.passed, tally.failed + tally.refused, tally.skipped,
+                     tally.flagged.empty() ? "" : "; flagged: " + markup_escaped(tally.flag_counts()));
 }
 
 class Page {
@@ -133,19 +129,10 @@ class Page {
   }
 
  private:
-  // The new run is the latest measurement of each of the baseline's cases, and all that lies beside them.
   void compare_with_baseline(double threshold_pct) {
-    const auto is_timed = [](const Recording& recording) { return share_a_timed_case(recording, recording); };
-    std::vector<Recording> latest;
-    for (size_t index = recordings_.size() - 1; index > 0; --index) {
-      const Recording& recording = recordings_[index];
-      const bool reruns = share_a_timed_case(recordings_.front(), recording);
-      if ((reruns || is_timed(recording)) && !share_a_timed_case(joined(latest), recording))
-        latest.push_back(recording);
-    }
-    if (!share_a_timed_case(recordings_.front(), joined(latest))) return;
+    if (recordings_.size() < 2) return;
     try {
-      comparison_ = compare_runs(recordings_.front(), joined(latest), threshold_pct);
+      comparison_ = compare_runs(recordings_, threshold_pct);
       warnings_.insert(comparison_->warnings.begin(), comparison_->warnings.end());
     } catch (const InputError& error) {
       warnings_.insert(std::string("The runs were not compared. ") + error.what());
@@ -169,17 +156,18 @@ class Page {
     const bool failed = tally.failed + tally.refused > 0 || (comparison_ && comparison_->failed());
     std::string word = comparison_ ? "No regression" : "Passed";
     if (is_partial_) word = "Incomplete";
-    if (tally.passed == 0) word = "Nothing was checked";
+    const bool is_empty = !tally.checked_something();
+    if (is_empty) word = "Nothing was checked";
     std::string account = counts_text(tally);
     if (comparison_) {
-      account = fmt::format("Against {}: {}; threshold {:g}%", recordings_.front().name(), comparison_->counts(),
-                            comparison_->threshold_pct);
+      account = fmt::format("Against {}: {}; threshold {:g}%", markup_escaped(recordings_.front().name()),
+                            comparison_->counts(), comparison_->threshold_pct);
       if (!comparison_->changes.empty() && comparison_->changes.front().verdict == GateVerdict::slower)
         account += fmt::format(". The worst is {:.0f}% slower", comparison_->changes.front().change_pct.value_or(0));
     }
-    const char* style = is_partial_ || tally.passed == 0 ? "open" : "good";
+    const char* style = is_partial_ || is_empty ? "open" : "good";
     return fmt::format("<h1 class={}>{}<small>{}</small></h1>\n", failed ? "bad" : style, failed ? "FAILED" : word,
-                       markup_escaped(account));
+                       account);
   }
 
   std::string worst() const {
@@ -207,14 +195,15 @@ class Page {
     }
     std::map<std::string, double> best_by_case;
     for (const Result& result : results) {
-      if (!result.pct_of_ceiling) continue;
+      const Figure share = result.share_of_limit();
+      if (!share) continue;
       double& best = best_by_case[result.label + '\n' + result.dtype];
-      best = std::max(best, *result.pct_of_ceiling);
+      best = std::max(best, *share);
     }
     if (best_by_case.empty()) return text;
     std::set<double> shares;
     for (const auto& [label, best] : best_by_case) shares.insert(best);
-    return fmt::format("{}; the fastest reach {:.0f}% to {:.0f}% of the ceiling", text, *shares.begin(),
+    return fmt::format("{}; the fastest reach {:.0f}% to {:.0f}% of the roofline", text, *shares.begin(),
                        *shares.rbegin());
   }
 
@@ -233,7 +222,7 @@ class Page {
       };
       html += fmt::format("<details class=op><summary><b>{}</b> {}</summary>\n",
                           markup_escaped(op.empty() ? "unreadable input" : op), operator_summary(op, entries)) +
-              throughput_chart(op, entries) + sweep_chart(op, entries) +
+              roofline_chart(op, entries) + throughput_chart(op, entries) + sweep_chart(op, entries) +
               titled("<h3>Times</h3>", format_html(times_table(entries))) +
               titled("<h3>Checks</h3>", format_html(checks_table(entries))) +
               folded("Failures", listed([](const Result& result) { return result.failed(); })) +

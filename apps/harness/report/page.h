@@ -5,7 +5,7 @@
 
 namespace warpgauge::harness {
 
-// The first recording is the baseline if a later one runs one of its timed cases again.
+// With several recordings, the verdict is that of compare_runs.
 std::string format_page(const std::vector<Recording>& recordings, double threshold_pct);
 
 }  // namespace warpgauge::harness

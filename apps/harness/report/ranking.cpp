@@ -4,9 +4,9 @@
 
 namespace warpgauge::harness {
 
-double Ranking::speed(const Result& result) { return result.pct_of_ceiling.value_or(result.gb_per_s.value_or(0)); }
+double Ranking::speed(const Result& result) { return result.share_of_limit().value_or(result.gb_per_s.value_or(0)); }
 
-const char* Ranking::unit() const { return slowest_first.front()->pct_of_ceiling ? "% of the ceiling" : " GB/s"; }
+const char* Ranking::unit() const { return slowest_first.front()->share_of_limit() ? "% of the roofline" : " GB/s"; }
 
 double Ranking::median() const {
   const size_t count = slowest_first.size();
@@ -18,6 +18,7 @@ std::vector<Ranking> rankings_of(const Results& results) {
   std::map<std::pair<std::string, std::string>, size_t> places;
   for (const Result& result : results) {
     if (result.outcome != Outcome::pass || !result.time_us || !result.flags.has(Flag::swept)) continue;
+    if (result.ceiling_gb_per_s && !result.share_of_limit()) continue;  // Its counts are not known.
     const auto [place, is_new] = places.emplace(std::pair(result.op, result.impl), rankings.size());
     if (is_new) rankings.emplace_back();
     rankings[place->second].slowest_first.push_back(&result);

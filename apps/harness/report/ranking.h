@@ -9,7 +9,7 @@ namespace warpgauge::harness {
 struct Ranking {
   std::vector<const Result*> slowest_first;  // Never empty.
 
-  // The share of the ceiling, or on a CPU, which has none, the throughput.
+  // The share of the roofline, or on a CPU, which has none, the throughput.
   static double speed(const Result& result);
   const char* unit() const;
   double median() const;

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "harness/base/text.h"
+#include "harness/report/columns.h"
 
 namespace warpgauge::harness {
 
@@ -23,7 +24,17 @@ void Tally::add(const Result& result) {
   failed += result.outcome == Outcome::fail ? 1 : 0;
   skipped += result.outcome == Outcome::skipped ? 1 : 0;
   refused += result.outcome == Outcome::refused ? 1 : 0;
+  vacuous += result.outcome == Outcome::pass && result.flags.has(Flag::vacuous) ? 1 : 0;
   worst_share = std::max(worst_share, result.tolerance_share);
+  Flags notable = result.flags;
+  notable.known.erase(Flag::swept);
+  for (const std::string& flag : names_of(notable)) ++flagged[flag];
+}
+
+std::string Tally::flag_counts() const {
+  std::string text;
+  for (const auto& [flag, count] : flagged) text += (text.empty() ? "" : ", ") + std::to_string(count) + ' ' + flag;
+  return text;
 }
 
 Tally tally_of(const Results& results) {

@@ -30,10 +30,12 @@ std::string hash_of_file(const std::string& path) {
   return fmt::format("{:012x}", hash >> 16);
 }
 
-void load_plugins(Operators& operators, const std::vector<std::string>& paths) {
-  std::vector<std::string> python_files, libraries;
-  for (const std::string& path : paths) (extension_of(path) == ".py" ? python_files : libraries).push_back(path);
-  if (!python_files.empty()) load_python_files(operators, python_files);
+void load_plugins(Operators& operators, const Sources& sources, const PythonHost& host) {
+  Sources in_python{{}, sources.problems, sources.solutions};
+  std::vector<std::string> libraries;
+  for (const std::string& path : sources.plugins)
+    (extension_of(path) == ".py" ? in_python.plugins : libraries).push_back(path);
+  if (host.serve != nullptr) load_python_files(operators, in_python, host);
   for (const std::string& path : libraries) {
     try {
       load_library(operators, path);

@@ -4,8 +4,20 @@
 
 namespace warpgauge::harness {
 
-// Adds what shared libraries and Python files declare. Their kernels only ever run in workers, so they cannot take the
-// report down with them.
-void load_plugins(Operators& operators, const std::vector<std::string>& paths);
+// The files that a command names.
+struct Sources {
+  std::vector<std::string> plugins, problems, solutions;
+};
+
+// How the program reaches the Python that has loaded it. `serve` answers a request through `reply`.
+struct PythonHost {
+  void (*serve)(const char* request, uintptr_t call, void (*reply)(void* context, const char* text),
+                void* context) = nullptr;
+  int (*fork)() = nullptr;
+};
+
+// Adds what shared libraries, Python files and problem files declare. Their code only ever runs in workers, so it
+// cannot take the report down with it.
+void load_plugins(Operators& operators, const Sources& sources, const PythonHost& host);
 
 }  // namespace warpgauge::harness

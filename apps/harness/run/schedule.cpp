@@ -17,7 +17,8 @@ namespace {
 constexpr int64_t kLargestUnaskedReference = 1 << 25;
 constexpr double kMostUnaskedFlops = 4e9;
 constexpr double kHostCopies = 3;
-constexpr double kLeastLoadingSeconds = 60;
+// Importing a solution may compile it.
+constexpr double kLoadingTimeouts = 5;
 
 struct Step {
   const Implementation* implementation;
@@ -31,11 +32,17 @@ struct Position {
 
 // What a worker tells its parent. A step is announced as it begins, so that a crash can be laid at its door.
 struct Event {
-  enum class Kind { loading, note, begun, alive, finished, finished_unhealthy };
+  enum class Kind { loading, note, preparing, begun, alive, finished, finished_unhealthy, leaving };
   Kind kind = Kind::loading;
   size_t job = 0;
   std::optional<size_t> step;
   Obstacle obstacle = Obstacle::none;
+  bool on_gpu = false;
+  bool fell_back = false;
+  Draw suspect = Draw::own;
+
+  bool is_finished() const { return kind == Kind::finished || kind == Kind::finished_unhealthy; }
+  Finished with(const Result& result) const { return {job, result, obstacle, on_gpu, fell_back, suspect}; }
 };
 
 void send(const Channel& channel, const Event& event, const Result& result) {
@@ -55,10 +62,13 @@ std::vector<Step> steps_for(const Case& problem, const RunOptions& options) {
   for (const Implementation& implementation : problem.op->implementations) {
     if (!options.implementations.empty() && !has(options.implementations, implementation.name)) continue;
     if (options.implementations.empty() && options.without_baselines && implementation.is_baseline) continue;
-    // Beside a GPU, the reference is only worth a row when it has stored outputs to check.
+    if (options.implementations.empty() && implementation.only_when_named) continue;
+    // Beside a GPU or PyTorch, the reference is only worth a row when it has stored outputs to check.
     const bool idle_reference = implementation.name == kReference && (options.trial.timed || problem.stored.empty());
-    if (options.implementations.empty() && idle_reference && gpu().backend != nullptr) continue;
-    if (options.variants.empty() || has(options.variants, "all") || implementation.variants.empty())
+    if (options.implementations.empty() && idle_reference && (problem.op->has_example || gpu().backend != nullptr))
+      continue;
+    if (options.variants.empty() || (has(options.variants, "all") && !implementation.defaults_to_first_variant) ||
+        implementation.variants.empty())
       steps.push_back({&implementation, ""});
     for (const std::string& variant : implementation.variants) {
       if (has(options.variants, "all") || has(options.variants, variant)) steps.push_back({&implementation, variant});
@@ -68,44 +78,113 @@ std::vector<Step> steps_for(const Case& problem, const RunOptions& options) {
 }
 
 Obstacle obstacle_for(const Case& problem, const Implementation& implementation, const RunOptions& options) {
-  if (implementation.on_gpu) return gpu().backend == nullptr ? Obstacle::no_gpu : Obstacle::none;
+  if (implementation.on_gpu && !implementation.falls_back_to_cpu)
+    return gpu().backend == nullptr ? Obstacle::no_gpu : Obstacle::none;
+  if (implementation.name != kReference || !options.implementations.empty() || problem.from_file) return Obstacle::none;
   const bool large =
       problem.element_count() > kLargestUnaskedReference || problem.op->flops(problem) > kMostUnaskedFlops;
-  const bool unasked = implementation.name == kReference && options.implementations.empty() && !problem.from_file;
-  return large && unasked ? Obstacle::too_large : Obstacle::none;
+  return large ? Obstacle::too_large : Obstacle::none;
 }
 
-// Returns false after a fault, which may have left the process unusable.
-bool run_step(const Case& problem, const Step& step, Obstacle obstacle, const RunOptions& options, Judge& judge,
-              const std::function<void()>& progress, Result& result) {
-  const Implementation& implementation = *step.implementation;
-  const auto conclude = [&](Outcome outcome, const std::string& detail) {
-    result.outcome = outcome;
-    result.detail = detail;
-  };
+bool context_survived() {
   try {
-    if (obstacle == Obstacle::no_gpu) throw Declined(gpu().absence);
-    if (obstacle == Obstacle::too_large) throw Declined("too large for the CPU reference unless --impl names it");
-    if (!implementation.on_gpu) require_memory(kHostCopies * problem.footprint_bytes(), "this case");
-    Backend& backend = implementation.on_gpu ? *gpu().backend : host_backend();
-    result.device = backend.name();
-    if (implementation.on_gpu && !options.as_device.empty()) result.device += " planning as " + options.as_device;
-    TrialOptions trial = options.trial;
-    trial.sampled = trial.sampled || has(options.sampled_implementations, implementation.name);
-    Trial{backend, problem, implementation, step.variant, trial, judge, progress}.run(result);
-  } catch (const Declined& declined) {
-    conclude(Outcome::skipped, declined.what());
-  } catch (const InputError& error) {
-    conclude(Outcome::refused, error.what());
-  } catch (const std::bad_alloc&) {
-    conclude(Outcome::refused,
-             fmt::format("out of memory: the case's tensors alone take {:.1f} GB", problem.footprint_bytes() / 1e9));
-  } catch (const std::exception& fault) {
-    conclude(Outcome::fail, fault.what());
+    gpu().backend->finish();
+    return true;
+  } catch (const std::exception&) {
     return false;
   }
-  // A CPU kernel that wrote out of bounds may have damaged the heap.
-  return result.outcome != Outcome::fail || implementation.on_gpu || implementation.name == kReference;
+}
+
+// The steps of one case, in a worker.
+struct CaseRun {
+  const Case& problem;
+  const RunOptions& options;
+  const Channel& channel;
+  const std::function<void()>& progress;
+  Judge judge{problem, options.tolerance, progress};
+
+  // Returns false after a fault, which may have left the process unusable.
+  bool run(const Step& step, Event event) {
+    const Implementation& implementation = *step.implementation;
+    Result result{.op = problem.op->name,
+                  .label = problem.label,
+                  .dtype = name_of(problem.dtype),
+                  .impl = implementation.name + (step.variant.empty() ? "" : ":" + step.variant),
+                  .source_hash = implementation.source_hash};
+    const auto conclude = [&](Outcome outcome, const std::string& detail) {
+      result.outcome = outcome;
+      result.detail = detail;
+    };
+    bool healthy = true;
+    try {
+      healthy = attempt(step, event, result);
+    } catch (const Declined& declined) {
+      conclude(Outcome::skipped, declined.what());
+    } catch (const InputError& error) {
+      conclude(Outcome::refused, error.what());
+    } catch (const WrongResult& wrong) {
+      conclude(Outcome::fail, wrong.what());
+    } catch (const std::bad_alloc&) {
+      conclude(Outcome::refused,
+               fmt::format("out of memory: the case's tensors alone take {:.1f} GB", problem.footprint_bytes() / 1e9));
+    } catch (const std::exception& fault) {
+      conclude(Outcome::fail, fault.what());
+      healthy = false;
+    }
+    healthy = healthy && (!event.on_gpu || result.outcome == Outcome::pass || context_survived());
+    event.kind = healthy ? Event::Kind::finished : Event::Kind::finished_unhealthy;
+    send(channel, event, result);
+    return healthy;
+  }
+
+  bool attempt(const Step& step, Event& event, Result& result) {
+    const Implementation& implementation = *step.implementation;
+    event.kind = Event::Kind::preparing;
+    send(channel, event, result);
+    event.obstacle = obstacle_for(problem, implementation, options);
+    if (event.obstacle == Obstacle::no_gpu) throw Declined(gpu().absence);
+    if (event.obstacle == Obstacle::too_large) throw Declined("too large for the CPU reference unless --impl names it");
+    event.on_gpu = implementation.on_gpu && gpu().backend != nullptr;
+    event.fell_back = implementation.on_gpu && !event.on_gpu;
+    if (!event.on_gpu) require_memory(kHostCopies * problem.footprint_bytes(), "this case");
+    Backend& backend = event.on_gpu ? *gpu().backend : host_backend();
+    result.device = backend.name();
+    if (event.on_gpu && !options.as_device.empty()) result.device += " planning as " + options.as_device;
+    implementation.load();
+    event.kind = Event::Kind::begun;
+    send(channel, event, result);
+    TrialOptions trial = options.trial;
+    trial.sampled = trial.sampled || has(options.sampled_implementations, implementation.name);
+    const Aftermath aftermath =
+        Trial{backend, problem, implementation, step.variant, trial, judge, progress}.run(result);
+    event.suspect = aftermath.suspect;
+    // A CPU kernel that went wrong may have damaged the heap.
+    return result.outcome != Outcome::fail || event.on_gpu || implementation.name == kReference ||
+           (implementation.is_interpreted && !aftermath.broke_a_guard);
+  }
+};
+
+std::optional<Case> load_case(const Job& job, Event event, const RunOptions& options, const Channel& channel) {
+  send(channel, event, {.label = job.title});
+  Result failure{.label = job.title, .outcome = Outcome::refused};
+  try {
+    Case problem = job.load();
+    problem.allow = problem.allow | options.allow;
+    problem.is_timed = options.trial.timed;
+    if (problem.is_timed) problem.op->flops(problem);  // Counting them may take imports, which are no kernel's time.
+    for (const std::string& note : problem.notes)
+      send(channel, {Event::Kind::note, event.job}, {.label = problem.label, .detail = note});
+    return problem;
+  } catch (const Declined& declined) {
+    if (!job.identity.op.empty()) failure = job.identity;
+    failure.outcome = Outcome::skipped;
+    failure.detail = declined.what();
+  } catch (const std::exception& error) {
+    failure.detail = error.what();
+  }
+  event.kind = Event::Kind::finished;
+  send(channel, event, failure);
+  return std::nullopt;
 }
 
 void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& options, const Channel& channel) {
@@ -113,55 +192,40 @@ void work_from(Position start, const std::vector<Job>& jobs, const RunOptions& o
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
   auto last_sign = std::chrono::steady_clock::now();
-  const auto progress = [&] {
+  const std::function<void()> progress = [&] {
     const auto now = std::chrono::steady_clock::now();
     if (now - last_sign < std::chrono::milliseconds(20)) return;
     last_sign = now;
     send(channel, {Event::Kind::alive}, {});
   };
   for (size_t job = start.job; job < jobs.size(); ++job) {
-    send(channel, {Event::Kind::loading, job}, {.label = jobs[job].title});
-    Case problem;
-    std::vector<Step> steps;
-    try {
-      problem = jobs[job].load();
-      steps = steps_for(problem, options);
-      for (const Step& step : steps) {
-        if (!step.implementation->on_gpu || gpu().backend != nullptr) step.implementation->load();
-      }
-    } catch (const std::exception& error) {
-      send(channel, {Event::Kind::finished, job},
-           {.label = jobs[job].title, .outcome = Outcome::refused, .detail = error.what()});
-      continue;
-    }
-    for (const std::string& note : problem.notes)
-      send(channel, {Event::Kind::note, job}, {.label = problem.label, .detail = note});
-    problem.allow = problem.allow | options.allow;
-    Judge judge(problem, options.tolerance, progress);
+    const bool changes_op = job > start.job && jobs[job].identity.op != jobs[job - 1].identity.op;
+    if (changes_op && (jobs[job].is_isolated || jobs[job - 1].is_isolated))
+      return send(channel, {Event::Kind::leaving, job - 1}, {});
+    const std::optional<Case> problem = load_case(jobs[job], {Event::Kind::loading, job}, options, channel);
+    // A reference that faults on the GPU takes the context with it.
+    if (!problem && jobs[job].runs_an_example && gpu().backend != nullptr && !context_survived())
+      return send(channel, {Event::Kind::leaving, job}, {});
+    if (!problem) continue;
+    const std::vector<Step> steps = steps_for(*problem, options);
+    CaseRun run{*problem, options, channel, progress};
     for (size_t index = job == start.job ? start.step : 0; index < steps.size(); ++index) {
-      const Step& step = steps[index];
-      Result result{.op = problem.op->name,
-                    .label = problem.label,
-                    .dtype = name_of(problem.dtype),
-                    .impl = step.implementation->name + (step.variant.empty() ? "" : ":" + step.variant),
-                    .source_hash = step.implementation->source_hash};
-      send(channel, {Event::Kind::begun, job, index}, result);
-      const Obstacle obstacle = obstacle_for(problem, *step.implementation, options);
-      const bool healthy = run_step(problem, step, obstacle, options, judge, progress, result);
-      send(channel, {healthy ? Event::Kind::finished : Event::Kind::finished_unhealthy, job, index, obstacle}, result);
-      if (!healthy) return;
+      const bool is_last = index + 1 == steps.size();
+      if (run.run(steps[index], {.job = job, .step = index})) continue;
+      if (is_last) send(channel, {Event::Kind::leaving, job}, {});
+      return;
     }
   }
 }
 
 }  // namespace
 
-RunLog run_jobs(const std::vector<Job>& jobs, const RunOptions& options, const std::function<void(size_t)>& progress) {
+RunLog run_jobs(const std::vector<Job>& jobs, const RunOptions& options,
+                const std::function<void(size_t, const RunLog&)>& progress) {
   RunLog log;
   for (Position start; start.job < jobs.size();) {
     Event last{.job = start.job};
     Result current{.label = jobs[start.job].title};
-    const auto has_finished = [&] { return last.kind >= Event::Kind::finished; };
     const auto receive = [&](const Message& message) {
       const Event event = event_of(message);
       if (event.kind == Event::Kind::note) {
@@ -170,21 +234,23 @@ RunLog run_jobs(const std::vector<Job>& jobs, const RunOptions& options, const s
       } else if (event.kind != Event::Kind::alive) {
         last = event;
         current = decode_result(message.back());
-        if (has_finished()) log.steps.push_back({last.job, current, last.obstacle});
+        if (last.is_finished()) log.steps.push_back(last.with(current));
       }
-      progress(last.job);
-      // Loading may start CUDA, which a short limit meant for kernels would cut off.
-      return last.step ? options.timeout_seconds : std::max(options.timeout_seconds, kLeastLoadingSeconds);
+      progress(last.job, log);
+      if (last.kind == Event::Kind::begun) return options.timeout_seconds;
+      return std::max((last.kind == Event::Kind::preparing ? kLoadingTimeouts : 1) * options.timeout_seconds,
+                      kLeastLoadingSeconds);
     };
     const auto death =
         run_in_worker([&](const Channel& channel) { work_from(start, jobs, options, channel); }, receive);
-    if (!death && last.kind != Event::Kind::finished_unhealthy) break;
+    const bool left = last.kind == Event::Kind::leaving;
+    if (!death && !left && last.kind != Event::Kind::finished_unhealthy) break;
     log.interrupted = interruption() != 0;
     if (log.interrupted) break;
-    if (!has_finished()) {
+    if (!left && !last.is_finished()) {
       current.outcome = last.step ? Outcome::fail : Outcome::refused;
       current.detail = (last.step ? "" : "reading it ") + death.value_or("");
-      log.steps.push_back({last.job, current});
+      log.steps.push_back(last.with(current));
     }
     start = last.step ? Position{last.job, *last.step + 1} : Position{last.job + 1, 0};
   }

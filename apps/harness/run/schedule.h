@@ -5,10 +5,16 @@
 
 namespace warpgauge::harness {
 
+// Loading may start CUDA, which a short limit meant for kernels would cut off.
+inline constexpr double kLeastLoadingSeconds = 60;
+
 struct Job {
   std::string title;           // Names the job if it cannot be loaded.
   std::function<Case()> load;  // Runs in the worker, where a damaged file can do no harm.
   std::string replay;          // The command that repeats a failure.
+  Result identity;             // The op, label and type of a generated case.
+  bool runs_an_example = false;
+  bool is_isolated = false;  // It shares no worker with other operators.
 };
 
 struct RunOptions {
@@ -30,6 +36,9 @@ struct Finished {
   size_t job = 0;
   Result result;
   Obstacle obstacle = Obstacle::none;
+  bool on_gpu = false;
+  bool fell_back = false;  // It ran on the CPU for want of a GPU.
+  Draw suspect = Draw::own;
 };
 
 struct RunLog {
@@ -39,7 +48,7 @@ struct RunLog {
 };
 
 RunLog run_jobs(const std::vector<Job>& jobs, const RunOptions& options,
-                const std::function<void(size_t job)>& progress);
+                const std::function<void(size_t job, const RunLog& so_far)>& progress);
 
 // Why no GPU can be used, or nothing. Asks in a worker.
 std::string gpu_absence();

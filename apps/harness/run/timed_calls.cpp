@@ -15,10 +15,14 @@ constexpr double kFewestCachedCalls = 16;
 constexpr double kMostBytes = 8e9;
 // What a repetition of a nondeterministic kernel shows the reference, over all of its calls.
 constexpr int64_t kPartsOfUnrepeatedCalls = 16;
+constexpr int kUnrepeatedCallsForAnOracle = 2;  // It judges whole calls only.
+constexpr double kDrawingSeconds = 0.15;        // For the inputs of one repetition.
+constexpr double kFewestDrawnCalls = 4;
+constexpr double kLeadOverEstimate = 2;
 
 // Enough calls to hide the cost of launching them, and to keep each one's data out of the cache if rotating sets would.
-int calls_for(const Subject& subject, double estimate) {
-  const Backend& backend = subject.backend;
+int calls_for(const Subject& subject, BufferSet& spare, double estimate) {
+  Backend& backend = subject.backend;
   if (backend.stream() == nullptr || estimate >= kReplaySeconds) return 1;
   const double footprint = subject.problem.footprint_bytes();
   const double sets = rotating_sets(footprint);
@@ -27,6 +31,14 @@ int calls_for(const Subject& subject, double estimate) {
   if (sets * subject.problem.op->bytes(subject.problem) < kCachedShare * backend.cache_bytes())
     calls =
         std::min(calls, std::max(kFewestCachedCalls, std::floor(kRefreshedShare * backend.cache_bytes() / footprint)));
+  if (subject.problem.op->has_example) {
+    const auto draw = [&] {
+      spare.load_inputs(Draw::second, Poison::second);
+      backend.finish();
+    };
+    calls =
+        std::min(calls, std::max(kFewestDrawnCalls, kDrawingSeconds / host_backend().record(draw, false).seconds()));
+  }
   const double room =
       std::min(kMostBytes, backend.free_bytes() / 2) / (footprint + static_cast<double>(subject.workspace_bytes));
   return static_cast<int>(std::max(1.0, std::min(calls, room)));
@@ -42,7 +54,8 @@ TimedCalls::TimedCalls(const Subject& subject, Examiner& examiner, double estima
       sampling_(sampling),
       progress_(std::move(progress)),
       last_draw_(std::hash<std::string>()(subject.name) << 20 | 2) {
-  for (int count = calls_for(subject, estimate); count > 0; --count) sets_.push_back(subject.make_buffers());
+  for (int count = calls_for(subject, examiner.buffers(), estimate); count > 0; --count)
+    sets_.push_back(subject.make_buffers());
 }
 
 void TimedCalls::run_untimed(Draw draw) {
@@ -85,11 +98,13 @@ void TimedCalls::compare_with_reruns() {
   }
   const std::vector<uint64_t> rerun = subject_.backend.take_checksums();
   const size_t each = timed.size() / sets_.size();
-  for (size_t turn = 0; turn < order.size(); ++turn) {
+  int judgements_left = subject_.problem.oracle ? kUnrepeatedCallsForAnOracle : calls();
+  for (size_t turn = 0; turn < order.size() && judgements_left > 0; ++turn) {
     const size_t call = order[turn];
     size_t output = 0;
     while (output < each && timed[call * each + output] == rerun[turn * each + output]) ++output;
     if (output == each) continue;
+    --judgements_left;
     const std::string context = fmt::format("timed on new inputs, call {} of {} ", call + 1, calls());
     examiner_.judge_unrepeated(*sets_[call], {kPartsOfUnrepeatedCalls / calls() + 1, chance_()}, context,
                                context + "wrote another " + sets_[call]->output_at(output) + " than its rerun");
@@ -105,13 +120,22 @@ void TimedCalls::audit() {
   examiner_.judge(chosen, sampling_, "timed on new inputs, it ");
 }
 
+Replay TimedCalls::record() {
+  const Runner& runner = subject_.runner;
+  const auto work = [this] {
+    for (const auto& set : sets_) subject_.runner.run(set->call());
+  };
+  if (runner.is_queued)
+    return subject_.backend.record_queued(work, kLeadOverEstimate * std::min(estimate_, kMeasuringSeconds) * calls());
+  runner.around_capture(true);
+  Replay replay = subject_.backend.record(work, runner.capturable);
+  runner.around_capture(false);
+  return replay;
+}
+
 Timing TimedCalls::measure() {
   if (subject_.runner.compiles) refresh();  // It gets to know each set of buffers when they are staged.
-  const Replay replay = subject_.backend.record(
-      [&] {
-        for (const auto& set : sets_) subject_.runner.run(set->call());
-      },
-      subject_.runner.capturable);
+  const Replay replay = record();
   const int repetitions = repetitions_for(subject_.backend, estimate_);
   if (estimate_ < kMeasuringSeconds) {
     refresh();

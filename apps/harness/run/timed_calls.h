@@ -23,6 +23,7 @@ class TimedCalls {
   Draw fresh_draw() { return static_cast<Draw>(++last_draw_); }
   void run_untimed(Draw draw);
   void refresh();
+  Replay record();
   void compare_with_reruns();
   void audit();
 

@@ -85,11 +85,4 @@ double copy_seconds(GpuBackend& backend, GpuBackend::Copier copier, double bytes
   return measure(backend, replay, calls, kCopyRepetitions).seconds;
 }
 
-double memory_ceiling(GpuBackend& backend) {
-  constexpr double kBytes = 1 << 30;
-  static const double ceiling = kBytes / std::min(copy_seconds(backend, GpuBackend::Copier::cublas, kBytes),
-                                                  copy_seconds(backend, GpuBackend::Copier::streaming_kernel, kBytes));
-  return ceiling;
-}
-
 }  // namespace warpgauge::harness

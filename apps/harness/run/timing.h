@@ -21,7 +21,5 @@ int repetitions_for(const Backend& backend, double seconds_each);
 Timing measure(const Backend& backend, const Replay& replay, int calls, int repetitions);
 // The time of a copy that reads and writes `bytes` in all.
 double copy_seconds(GpuBackend& backend, GpuBackend::Copier copier, double bytes);
-// The best bandwidth that a copy reaches, in bytes per second. Measured once per process.
-double memory_ceiling(GpuBackend& backend);
 
 }  // namespace warpgauge::harness

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "harness/base/errors.h"
-#include "harness/run/dump.h"
 #include "harness/run/rates.h"
 #include "harness/run/timed_calls.h"
 
@@ -71,16 +70,29 @@ void record_accuracy(const Verdict& worst, Result& result) {
   result.flags.set(Flag::ill_conditioned, worst.ill_conditioned);
 }
 
+void record_remarks(Oracle& oracle, Result& result) {
+  const bool passed = result.outcome == Outcome::pass;
+  const Oracle::Remarks remarks = oracle.remarks(passed);
+  if (!result.checked.empty()) result.checked = remarks.checked;
+  if (passed && !remarks.vacuity.empty()) {
+    result.flags.set(Flag::vacuous);
+    result.add_detail("the case is vacuous: " + remarks.vacuity);
+  }
+  if (remarks.problem_check) result.problem_check = *remarks.problem_check ? "pass" : "fail";
+  result.flags.set(Flag::disputed, !remarks.dispute.empty());
+  if (!remarks.dispute.empty()) result.add_detail(remarks.dispute);
+}
+
 }  // namespace
 
-void Trial::run(Result& result) const {
+Aftermath Trial::run(Result& result) const {
   const std::string reason = implementation.declines(problem);
   if (!reason.empty()) throw Declined(reason);
-  // Measured before the case's buffers exist: freeing gigabytes of them takes bandwidth for a while afterwards.
-  if (options.timed && !options.once && backend.stream() != nullptr) memory_ceiling(*gpu().backend);
+  if (options.timed && !options.once && backend.stream() != nullptr) prepare_rates(*gpu().backend, problem);
   const Subject subject(backend, problem, implementation, variant, options.guarded);
   result.workspace_bytes = static_cast<double>(subject.workspace_bytes);
   Examiner examiner(subject, judge, !options.once);
+  bool broke_a_guard = false;
   try {
     check_and_time(*this, subject, examiner, result);
     result.outcome = Outcome::pass;
@@ -95,10 +107,11 @@ void Trial::run(Result& result) const {
   } catch (const WrongResult& wrong) {
     result.outcome = Outcome::fail;
     result.detail = wrong.what();
-    if (!options.dump_folder.empty())
-      result.add_detail("saved as " + dump(options.dump_folder, subject, judge, examiner, result));
+    broke_a_guard = dynamic_cast<const OutOfBounds*>(&wrong) != nullptr;
   }
   record_accuracy(examiner.worst(), result);
+  if (problem.oracle) record_remarks(*problem.oracle, result);
+  return {examiner.suspect(), broke_a_guard};
 }
 
 }  // namespace warpgauge::harness

@@ -11,7 +11,11 @@ struct TrialOptions {
   bool once = false;  // A single checked launch, for profilers and sanitizers.
   bool guarded = true;
   bool sampled = false;
-  std::string dump_folder;
+};
+
+struct Aftermath {
+  Draw suspect = Draw::own;  // The inputs of a failure.
+  bool broke_a_guard = false;
 };
 
 struct Trial {
@@ -24,7 +28,7 @@ struct Trial {
   std::function<void()> progress = [] {};  // Shows that the trial has not hung.
 
   // Fills in the result. Throws Declined, InputError, or any other exception for a fault.
-  void run(Result& result) const;
+  Aftermath run(Result& result) const;
 };
 
 }  // namespace warpgauge::harness

@@ -25,6 +25,7 @@ constexpr int kPollMilliseconds = 100;
 constexpr double kLastWordsSeconds = 0.5;
 
 int last_words = -1;
+int (*fork_worker)() = fork;
 
 void append_count(std::string& bytes, size_t count) {
   bytes.append(reinterpret_cast<const char*>(&count), sizeof count);
@@ -70,13 +71,14 @@ std::string take_last_words(int notepad) {
   std::istringstream lines(text);
   std::string words;
   for (std::string line; std::getline(lines, line) && !line.starts_with("Extension modules");) {
-    if (!line.empty() && line.find("\"<warpgauge ") == std::string::npos) words += "\n" + line;
+    if (!line.empty() && line.find("/warpgauge/plugin/") == std::string::npos) words += "\n" + line;
   }
   return words;
 }
 
 [[noreturn]] void be_worker(const std::function<void(const Channel&)>& work, int descriptor) noexcept {
   ignore_interruptions();
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // What a kernel prints must not end up in a report.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core_dumps{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_dumps);
@@ -88,6 +90,8 @@ std::string take_last_words(int notepad) {
 }
 
 }  // namespace
+
+void fork_workers_with(int (*fork)()) { fork_worker = fork; }
 
 int last_words_descriptor() { return last_words; }
 
@@ -110,7 +114,7 @@ std::optional<std::string> run_in_worker(const std::function<void(const Channel&
   std::array<int, 2> ends{};
   std::fflush(nullptr);
   const int notepad = memfd_create("last words", MFD_CLOEXEC);
-  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork_worker() : -1;
   if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a worker process");
   if (child == 0) {
     close(ends[0]);

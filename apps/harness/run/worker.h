@@ -21,6 +21,9 @@ class Channel {
   int descriptor_;
 };
 
+// A process that Python hosts must let Python do the forking.
+void fork_workers_with(int (*fork)());
+
 // In a worker, a file for the traceback of a crash, or of the SIGUSR1 that ends a hang. Elsewhere -1.
 int last_words_descriptor();
 

@@ -17,4 +17,10 @@ bool Packed::fits(Element type) const {
   return true;
 }
 
+Views views_of(const std::map<std::string, Packed>& tensors) {
+  Views views;
+  for (const auto& [name, tensor] : tensors) views[name] = tensor.view;
+  return views;
+}
+
 }  // namespace warpgauge::harness

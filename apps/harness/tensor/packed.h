@@ -23,4 +23,6 @@ struct Packed {
   bool fits(Element type) const;
 };
 
+Views views_of(const std::map<std::string, Packed>& tensors);
+
 }  // namespace warpgauge::harness

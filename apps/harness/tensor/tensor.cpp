@@ -3,10 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "harness/base/errors.h"
-#include "harness/base/text.h"
 
 namespace warpgauge::harness {
 
@@ -53,7 +51,11 @@ std::string describe(const Shape& shape) { return fmt::format("({})", fmt::join(
 
 View dense_view(void* data, Element type, const Shape& shape) {
   if (shape.size() > View::kMaxRank) refuse("shape {} has more than {} axes", describe(shape), View::kMaxRank);
-  View view{.data = static_cast<char*>(data), .type = type, .rank = static_cast<int>(shape.size()), .dense = true};
+  View view{.data = static_cast<char*>(data),
+            .type = type,
+            .element_bytes = info_of(type).bytes,
+            .rank = static_cast<int>(shape.size()),
+            .dense = true};
   int64_t stride = 1;
   for (int axis = view.rank - 1; axis >= 0; --axis) {
     view.shape[axis] = shape[axis];
@@ -61,20 +63,6 @@ View dense_view(void* data, Element type, const Shape& shape) {
     stride *= shape[axis];
   }
   return view;
-}
-
-std::string name_of(Element type) {
-  static constexpr std::array kNames{"bf16", "fp16", "fp32", "fp64", "byte", "int16", "int32", "uint32", "int64"};
-  return kNames.at(static_cast<size_t>(type));
-}
-
-std::optional<Element> parse_floating_type(std::string name) {
-  name = normalised_name(name);
-  name.erase(0, name.rfind('.') + 1);
-  if (name == "bf16" || name == "bfloat16") return Element::bf16;
-  if (name == "fp16" || name == "f16" || name == "float16" || name == "half") return Element::fp16;
-  if (name == "fp32" || name == "f32" || name == "float32" || name == "float") return Element::fp32;
-  return std::nullopt;
 }
 
 Tensor rounded_to(Element type, Tensor tensor) {

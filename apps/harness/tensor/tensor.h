@@ -30,10 +30,6 @@ int64_t count_of(const Shape& shape);
 std::string describe(const Shape& shape);
 View dense_view(void* data, Element type, const Shape& shape);
 
-std::string name_of(Element type);
-// Takes the usual spellings of the three floating types, such as "torch.bfloat16" and "half".
-std::optional<Element> parse_floating_type(std::string name);
-
 inline double round_to(Element type, double value) {
   if (type == Element::bf16) return decode_bf16(encode_bf16(static_cast<float>(value)));
   if (type == Element::fp16) return decode_fp16(encode_fp16(static_cast<float>(value)));

@@ -102,7 +102,7 @@ Point realistic_gate(Random& random) {
 }
 
 Point without_selection(Point point) {
-  for (const char* axis : {"groups", "groups_kept", "bias"}) point.axes.erase(axis);
+  for (const char* axis : {"groups", "groups_kept"}) point.axes.erase(axis);
   return point;
 }
 
@@ -162,15 +162,20 @@ Operator backward() {
   Operator op = gate_description("router_bwd", "the gradient of the gate's weights", index_axes());
   op.inputs = {{"x", kDense}, {"ids", kChosen, Element::int32}, {"dweights", kChosen, Element::fp32}};
   op.outputs = {{"dx", kDense}};
+  op.parameters.push_back({"unbiased", Parameter::Kind::flag});
+  op.axes.push_back({"bias", "1 says that a bias may have chosen the experts"});
   op.describe = [](Case& problem) {
     describe_gate(problem);
     generate_indices(problem, "ids", false);
     problem.generate("dweights");
+    // Random experts are as good as the best, unless some logits are far below the others.
+    problem.parameters["unbiased"] = problem.axis("bias") == 0 && problem.axis("values") == 0 ? 1 : 0;
   };
   op.reference = router_backward_reference;
   op.bytes = [](const Case& problem) {
     const reference::Gate gate = gate_of(problem);
-    const bool reads_all = gate.score == reference::Score::softmax && !gate.renormalize;
+    const bool reads_all =
+        gate.score == reference::Score::softmax && (!gate.renormalize || problem.parameter("unbiased", 0) == 0);
     return bytes_reading(problem, valid_rows(problem) * problem.size(reads_all ? "cols" : "k"));
   };
   op.sweep = [](Random& random) {
@@ -179,7 +184,9 @@ Operator backward() {
     return points;
   };
   op.realistic = [](Random& random) { return without_selection(realistic_gate(random)); };
-  for (const int model : {0, 2, 6, 7}) op.standard_cases.push_back(without_selection(on_rows(262144, kModels[model])));
+  for (const int model : {0, 2, 6, 7})
+    op.standard_cases.emplace_back(without_selection(on_rows(262144, kModels[model]))).axes.erase("bias");
+  op.standard_cases.push_back(on_rows(262144, {{"cols", 128}, {"k", 4}, {"bias", 1}}));
   return op;
 }
 

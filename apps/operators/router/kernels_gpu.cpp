@@ -15,38 +15,28 @@ RouterGate gate_arguments(const Call& call) {
           .score = static_cast<RouterScore>(gate.score),
           .renormalize = gate.renormalize,
           .scale = static_cast<float>(gate.scale),
-          .x = call.in("x"),
           .x_stride = row_stride(call, "x"),
           .n_rows = {valid_rows(problem)}};
 }
 
 RouterForward forward_arguments(const Call& call) {
   const reference::Gate gate = gate_of(*call.problem);
-  return {.gate = gate_arguments(call),
-          .bias = call.in<float>("bias"),
-          .groups = static_cast<int>(gate.groups),
-          .groups_kept = static_cast<int>(gate.groups_kept),
-          .weights = call.out<float>("weights"),
-          .ids = call.out<int32_t>("ids"),
-          .variant = call.variant};
+  return with_tensors(call, RouterForward{.gate = gate_arguments(call),
+                                          .groups = static_cast<int>(gate.groups),
+                                          .groups_kept = static_cast<int>(gate.groups_kept),
+                                          .variant = call.variant});
 }
 
 RouterBackward backward_arguments(const Call& call) {
-  return {.gate = gate_arguments(call),
-          .ids = call.in<int32_t>("ids"),
-          .dweights = call.in<float>("dweights"),
-          .dx = call.out("dx"),
-          .variant = call.variant};
+  return with_tensors(call, RouterBackward{.gate = gate_arguments(call),
+                                           .variant = call.variant,
+                                           .unbiased = call.problem->parameter("unbiased", 0) != 0});
 }
 
 RouterBlocks blocks_arguments(const Call& call) {
-  return {.count = call.problem->size("entries"),
-          .cols = int_size(*call.problem, "cols"),
-          .block = static_cast<int>(call.problem->parameters.at("block")),
-          .ids = call.in<int32_t>("ids"),
-          .sorted_ids = call.out<int32_t>("sorted_ids"),
-          .block_experts = call.out<int32_t>("block_experts"),
-          .n_padded = call.out<int32_t>("n_padded")};
+  return with_tensors(call, RouterBlocks{.count = call.problem->size("entries"),
+                                         .cols = int_size(*call.problem, "cols"),
+                                         .block = static_cast<int>(call.problem->parameters.at("block"))});
 }
 
 template <class Arguments, class Function>

@@ -105,9 +105,13 @@ void vary(Random& random, Point& point, bool backward) {
   if (point.axes.contains("state_type")) random.sometimes(point, 2, "skipped_pct", 40);
 }
 
-Element sixteen_bits(Random& random) { return static_cast<Element>(random.between(0, 1)); }
+Element sixteen_bits(Random& random) { return random.between(0, 1) == 0 ? Element::bf16 : Element::fp16; }
 
 }  // namespace
+
+Axis state_type_axis() {
+  return {"state_type", "update a pool of states of this type in place", {}, {"bf16", "fp16", "fp32"}};
+}
 
 Names rwkv7_value_kinds() {
   return {"trained", "slow_decay", "strong_decay", "mixed_decay", "minus_inf_decay", "repeated_keys", "fast_decay",
@@ -145,7 +149,8 @@ void generate_rwkv7_inputs(Case& problem) {
   problem.generate(gated ? "a" : "b", gated ? Fill{.kind = Fill::Kind::sigmoid, .period = period} : unit_keys(0, 1));
   if (backward) generate("do");
   if (problem.axis("stateless") == 0)
-    generate("initial_state").type = pooled ? static_cast<Element>(problem.axis("state_type")) : Element::fp32;
+    generate("initial_state").type =
+        pooled ? element_named(state_type_axis().text(problem.axis("state_type"))) : Element::fp32;
   if (problem.axis("stateless") == 0 && backward) generate("dfinal_state");
   if (problem.has_axis("sequences")) {
     problem.sizes["sequences+1"] = problem.size("sequences") + 1;
@@ -169,7 +174,8 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
   for (int64_t values = kTrained; values <= kZeroV; ++values) {
     for (const int64_t head_dim : {64, 128})
       points.push_back(shape(1, random.between(90, 200), 2, head_dim, {{"values", values}}));
-    points.push_back(shape(1, 70, 2, 64, {{"values", values}}, static_cast<Element>(random.between(1, 2))));
+    points.push_back(
+        shape(1, 70, 2, 64, {{"values", values}}, random.between(0, 1) == 0 ? Element::fp16 : Element::fp32));
     // Long enough to be split in time.
     points.push_back(
         shape(1, random.between(1000, 1500), 1, random.pick({64, 64, 96}), {{"values", values}}, sixteen_bits(random)));
@@ -247,7 +253,8 @@ std::vector<Point> rwkv7_standard_cases(bool gated, bool backward) {
   points.insert(points.end(), {shape(1, 65536, 32, 64), shape(64, 4, 32, 64)});
   for (const int64_t batch : {1, 32, 256}) points.push_back(shape(batch, 1, 64, 64));
   for (const int64_t batch : {32, 256})
-    points.push_back(shape(batch, 1, 64, 64, {{"state_type", static_cast<int64_t>(Element::fp16)}}, Element::fp16));
+    points.push_back(
+        shape(batch, 1, 64, 64, {{"state_type", state_type_axis().parse("fp16", "rwkv7")}}, Element::fp16));
   return points;
 }
 

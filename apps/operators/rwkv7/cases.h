@@ -5,6 +5,7 @@
 
 namespace warpgauge::operators {
 
+Axis state_type_axis();
 Names rwkv7_value_kinds();
 void generate_rwkv7_inputs(Case& problem);
 std::vector<Point> rwkv7_sweep(Random& random, bool backward);

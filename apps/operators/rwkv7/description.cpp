@@ -137,11 +137,10 @@ Operator make(bool gated, bool backward) {
         {"o", kValues},
         {.name = "final_state", .axes = kStates, .type = Element::fp32, .optional = true, .type_of = "initial_state"}};
     op.inputs.push_back({"slots", {"sequences"}, Element::int32, true});
-    op.axes.insert(op.axes.end(),
-                   {{"in_place", "1 writes the final state over the initial one"},
-                    {"pieces", "run the sequence as this many calls, through the state"},
-                    {"state_type", "update a pool of states of this type in place", {}, {"bf16", "fp16", "fp32"}},
-                    {"skipped_pct", "share of a pool's sequences whose slot is -1"}});
+    op.axes.insert(op.axes.end(), {{"in_place", "1 writes the final state over the initial one"},
+                                   {"pieces", "run the sequence as this many calls, through the state"},
+                                   state_type_axis(),
+                                   {"skipped_pct", "share of a pool's sequences whose slot is -1"}});
   }
   op.axes.push_back({"no_workspace", "1 gives the forward call no workspace"});
   op.describe = [](Case& problem) { generate_rwkv7_inputs(problem); };

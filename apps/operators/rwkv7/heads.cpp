@@ -87,13 +87,14 @@ Expectations rwkv7_reference(const Part& problem, const Tensors& /*observed*/) {
   for (const TensorSpec& spec : problem.outputs) {
     expected[spec.name] = {.want = Tensor(spec.shape),
                            .slice_axes = {0, spec.name.ends_with("_state") ? 1 : 2},
+                           .splits_by_loudness = !spec.name.ends_with("_state"),
                            .scale_is_rms = true,
                            .least_tolerance = 0x1p-24 * static_cast<double>(problem.size("T"))};
   }
   if (has_pool(problem)) {
     Expectation& pool = expected.at("final_state");
     pool.want = problem.values.at("initial_state");
-    pool.precision = std::min(problem.dtype, problem.find_input("initial_state")->type);  // The coarser of the two.
+    pool.precision = coarser(problem.dtype, problem.find_input("initial_state")->type);
   }
   const std::vector<int64_t> bounds = sequence_bounds(problem);
   const int64_t heads = problem.size("H");

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "operators/binding.h"
 #include "operators/operators.h"
 #include "operators/rwkv7/heads.h"
@@ -13,54 +15,33 @@ constexpr int64_t kAnyBounds = 0;
 
 Rwkv7Inputs inputs_of(const Call& call, Rwkv7Algorithm algorithm = Rwkv7Algorithm::automatic) {
   const Case& problem = *call.problem;
-  return {dtype_of(problem.dtype),
-          problem.find_input("w")->type != problem.dtype,
-          problem.size("sequences"),
-          problem.size("B") * problem.size("T"),
-          int_size(problem, "H"),
-          int_size(problem, "K"),
-          int_size(problem, "V"),
-          call.in("r"),
-          call.in("w"),
-          call.in("k"),
-          call.in("v"),
-          is_gated(problem) ? call.in("kk") : nullptr,
-          call.in("a"),
-          is_gated(problem) ? nullptr : call.in("b"),
-          has_pool(problem) ? nullptr : call.in<float>("initial_state"),
-          call.inputs.empty() && problem.given.contains("cu_seqlens") ? &kAnyBounds : call.in<int64_t>("cu_seqlens"),
-          static_cast<float>(rwkv7_scale(problem)),
-          problem.parameter("reverse", 0) != 0,
-          algorithm};
+  return with_tensors(call, Rwkv7Inputs{.dtype = dtype_of(problem.dtype),
+                                        .fp32_w = problem.find_input("w")->type != problem.dtype,
+                                        .sequences = problem.size("sequences"),
+                                        .tokens = problem.size("B") * problem.size("T"),
+                                        .heads = int_size(problem, "H"),
+                                        .key_dim = int_size(problem, "K"),
+                                        .value_dim = int_size(problem, "V"),
+                                        .cu_seqlens = problem.given.contains("cu_seqlens") ? &kAnyBounds : nullptr,
+                                        .scale = static_cast<float>(rwkv7_scale(problem)),
+                                        .reverse = problem.parameter("reverse", 0) != 0,
+                                        .algorithm = algorithm});
 }
 
 Rwkv7Forward forward_arguments(const Call& call) {
   const Case& problem = *call.problem;
-  Rwkv7Forward args{.in = inputs_of(call), .o = call.out("o"), .variant = call.variant};
+  Rwkv7Forward args = with_tensors(call, Rwkv7Forward{.in = inputs_of(call), .variant = call.variant});
   if (has_pool(problem)) {
-    args.pool = {call.out("final_state"), dtype_of(problem.find_input("initial_state")->type), problem.size("states"),
-                 call.in<int32_t>("slots")};
-  } else {
-    args.final_state = call.out<float>("final_state");
+    args.pool = {.states = std::exchange(args.final_state, nullptr),
+                 .dtype = dtype_of(problem.find_input("initial_state")->type),
+                 .entries = problem.size("states"),
+                 .slots = args.pool.slots};
+    args.in.initial_state = nullptr;
   }
   return args;
 }
 
-Rwkv7Backward backward_arguments(const Call& call) {
-  return {inputs_of(call),
-          call.in("do"),
-          call.in<float>("dfinal_state"),
-          call.out("dr"),
-          call.out("dw"),
-          call.out("dk"),
-          call.out("dv"),
-          is_gated(*call.problem) ? call.out("dkk") : nullptr,
-          call.out("da"),
-          is_gated(*call.problem) ? nullptr : call.out("db"),
-          call.out<float>("dinitial_state"),
-          {},
-          call.variant};
-}
+Rwkv7Backward backward_arguments(const Call& call) { return with_tensors(call, Rwkv7Backward{.in = inputs_of(call)}); }
 
 std::string run_forward(const Call& call, Rwkv7Algorithm algorithm) {
   const int64_t pieces = call.problem->axis("pieces", 1);
@@ -98,11 +79,9 @@ Runner backward_runner(const Case& problem, Rwkv7Algorithm algorithm) {
   if (saved) {
     runner.stage_inputs = [=](const Call& call) {
       // dv has the shape of o, and the backward call overwrites it.
-      kernel_of(rwkv7_forward({.in = inputs_of(call, algorithm),
-                               .o = call.out("dv"),
-                               .checkpoints = {call.workspace, checkpoint_bytes},
-                               .variant = call.variant},
-                              stream_of(call)));
+      kernel_of(rwkv7_forward(
+          {.in = inputs_of(call, algorithm), .o = call.out("dv"), .checkpoints = {call.workspace, checkpoint_bytes}},
+          stream_of(call)));
     };
   }
   return runner;
@@ -162,7 +141,6 @@ void bind_rwkv7_kernels(Operators& operators) {
       };
     }
     forward.implementation("recurrent").variants = list_variants(rwkv7_variant);
-    forward.implementation("tuned").variants = backward.implementation("tuned").variants = {kRwkv7SmallShared};
     bind_baselines(forward, forward_arguments);
     bind_baselines(backward, backward_arguments);
   }

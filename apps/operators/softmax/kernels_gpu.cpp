@@ -5,27 +5,22 @@ namespace warpgauge::operators {
 namespace {
 
 SoftmaxForward forward_arguments(const Call& call) {
-  return {dtype_of(call.problem->dtype),
-          call.problem->size("rows"),
-          call.problem->size("cols"),
-          call.in("x"),
-          call.out("y"),
-          row_stride(call, "x"),
-          output_stride(call, "y"),
-          call.variant};
+  return with_tensors(call, SoftmaxForward{.dtype = dtype_of(call.problem->dtype),
+                                           .rows = call.problem->size("rows"),
+                                           .cols = call.problem->size("cols"),
+                                           .x_stride = row_stride(call, "x"),
+                                           .y_stride = output_stride(call, "y"),
+                                           .variant = call.variant});
 }
 
 SoftmaxBackward backward_arguments(const Call& call) {
-  return {dtype_of(call.problem->dtype),
-          call.problem->size("rows"),
-          call.problem->size("cols"),
-          call.in("y"),
-          call.in("dy"),
-          call.out("dx"),
-          row_stride(call, "y"),
-          row_stride(call, "dy"),
-          output_stride(call, "dx"),
-          call.variant};
+  return with_tensors(call, SoftmaxBackward{.dtype = dtype_of(call.problem->dtype),
+                                            .rows = call.problem->size("rows"),
+                                            .cols = call.problem->size("cols"),
+                                            .y_stride = row_stride(call, "y"),
+                                            .dy_stride = row_stride(call, "dy"),
+                                            .dx_stride = output_stride(call, "dx"),
+                                            .variant = call.variant});
 }
 
 }  // namespace

@@ -119,7 +119,12 @@ Operator shared_description(const std::string& name, const std::string& summary)
                                            {4, 4096, 16, 64, 6, 2},
                                            {64, 1, 16, 128, 4, 1},
                                            {2, 4096, 12, 96, 4, 1},
-                                           {2, 4096, 12, 96, 32, 1}}) {
+                                           {2, 4096, 12, 96, 32, 1},
+                                           {8, 4096, 32, 128, 2, 1},
+                                           {16, 4096, 4, 64, 4, 1},
+                                           {32, 4096, 4, 32, 4, 1},
+                                           {64, 4096, 2, 32, 4, 1},
+                                           {128, 4096, 1, 32, 4, 1}}) {
     op.standard_cases.push_back({{{"batch", batch},
                                   {"tokens", tokens},
                                   {"heads", heads},

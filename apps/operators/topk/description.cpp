@@ -194,7 +194,9 @@ Operator forward() {
       {shape(8200, 128, 4, {{"ranks", 2}}), shape(8200, 128, 4, {{"ranks", 8}}), shape(262144, 60, 4),
        shape(262144, 256, 64), shape(16, 256, 8), shape(4096, 16384, 256, plain), shape(4096, 16384, 2048, plain),
        shape(4096, 16384, 2048, {}, Element::fp32), shape(2048, 32000, 50), shape(64, 32000, 64, plain),
-       shape(64, 32000, 2048, plain), shape(64, 131072, 2048, plain)});
+       shape(64, 32000, 2048, plain), shape(64, 131072, 2048, plain), shape(262144, 31, 4), shape(262144, 127, 4),
+       shape(262144, 257, 4), shape(32768, 2048, 8), shape(1024, 4096, 8), shape(4096, 512, 8),
+       shape(16, 1 << 22, 2048, plain)});
   return op;
 }
 

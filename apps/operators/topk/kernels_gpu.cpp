@@ -7,53 +7,42 @@ namespace {
 
 bool applies_softmax(const Call& call) { return call.problem->parameter("apply_softmax", 1) != 0; }
 
-// Null unless the indices have this type.
-template <class Index>
-const Index* given_indices(const Call& call) {
-  const TensorSpec* spec = call.problem->find_input("y_indx");
-  return spec != nullptr && size_of(spec->type) == sizeof(Index) ? call.in<Index>("y_indx") : nullptr;
+// The operators have one y_indx on each side, where the library has a field for each width.
+Call with_library_names(Call call, const std::string& input) {
+  const auto named = [](const std::string& stem, const View& view) {
+    return view.type == Element::int16 ? stem : stem + "32";
+  };
+  if (const auto node = call.inputs.extract("y_indx")) call.inputs[named(input, node.mapped())] = node.mapped();
+  if (const auto node = call.outputs.extract("y_indx"))
+    call.outputs[named("y_indx", node.mapped().front())] = node.mapped();
+  return call;
 }
 
 TopkForward forward_arguments(const Call& call) {
-  return {.dtype = dtype_of(call.problem->dtype),
-          .rows = call.problem->size("rows"),
-          .cols = int_size(*call.problem, "cols"),
-          .k = int_size(*call.problem, "k"),
-          .apply_softmax = applies_softmax(call),
-          .x = call.in("x"),
-          .out = topk_outputs(call, 0),
-          .x_stride = row_stride(call, "x"),
-          .given_indices = given_indices<int16_t>(call),
-          .n_rows = {valid_rows(*call.problem)},
-          .variant = call.variant,
-          .given_indices32 = given_indices<int32_t>(call),
-          .lengths = call.in<int32_t>("lengths")};
+  return with_tensors(with_library_names(call, "given_indices"), TopkForward{.dtype = dtype_of(call.problem->dtype),
+                                                                             .rows = call.problem->size("rows"),
+                                                                             .cols = int_size(*call.problem, "cols"),
+                                                                             .k = int_size(*call.problem, "k"),
+                                                                             .apply_softmax = applies_softmax(call),
+                                                                             .x_stride = row_stride(call, "x"),
+                                                                             .n_rows = {valid_rows(*call.problem)},
+                                                                             .variant = call.variant});
 }
 
 TopkBackward backward_arguments(const Call& call) {
-  return {.dtype = dtype_of(call.problem->dtype),
-          .rows = call.problem->size("rows"),
-          .cols = int_size(*call.problem, "cols"),
-          .k = int_size(*call.problem, "k"),
-          .apply_softmax = applies_softmax(call),
-          .x = call.in("x"),
-          .y_indx = given_indices<int16_t>(call),
-          .dy_vals = call.in("dy_vals"),
-          .dx = call.out("dx"),
-          .x_stride = row_stride(call, "x"),
-          .n_rows = {valid_rows(*call.problem)},
-          .variant = call.variant,
-          .y_indx32 = given_indices<int32_t>(call)};
+  return with_tensors(with_library_names(call, "y_indx"), TopkBackward{.dtype = dtype_of(call.problem->dtype),
+                                                                       .rows = call.problem->size("rows"),
+                                                                       .cols = int_size(*call.problem, "cols"),
+                                                                       .k = int_size(*call.problem, "k"),
+                                                                       .apply_softmax = applies_softmax(call),
+                                                                       .x_stride = row_stride(call, "x"),
+                                                                       .n_rows = {valid_rows(*call.problem)},
+                                                                       .variant = call.variant});
 }
 
 TopkRouting routing_arguments(const Call& call) {
-  return {.count = call.problem->size("entries"),
-          .cols = int_size(*call.problem, "cols"),
-          .y_indx = given_indices<int16_t>(call),
-          .col_sum = call.out<int32_t>("col_sum"),
-          .col_sorted_indx = call.out<int32_t>("col_sorted_indx"),
-          .row_sorted_indx = call.out<int32_t>("row_sorted_indx"),
-          .y_indx32 = given_indices<int32_t>(call)};
+  return with_tensors(with_library_names(call, "y_indx"),
+                      TopkRouting{.count = call.problem->size("entries"), .cols = int_size(*call.problem, "cols")});
 }
 
 template <class Arguments, class Function>

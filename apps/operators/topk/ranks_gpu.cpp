@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <future>
 
-#ifdef WARPGAUGE_WITH_NCCL
+#ifdef WARPGAUGE_NCCL
 #include <nccl.h>
 
+#include "harness/device/late_libraries.h"
 #include "warpgauge/topk_nccl.h"
 #endif
 
@@ -50,7 +51,7 @@ Runner simulated(int ranks, const Arguments& arguments) {
   }};
 }
 
-#ifdef WARPGAUGE_WITH_NCCL
+#ifdef WARPGAUGE_NCCL
 
 // Each rank works on its own GPU's copy of the inputs and outputs.
 class NcclRanks {
@@ -62,7 +63,8 @@ class NcclRanks {
     if (result != ncclSuccess) throw std::runtime_error(std::string("NCCL fault: ") + ncclGetErrorString(result));
     for (int rank = 0; rank < count; ++rank) {
       check(cudaSetDevice(rank));
-      ranks_.push_back({{communicators[rank], ncclCommDestroy}});
+      // Taking the function's address would bind it as the program loads.
+      ranks_.push_back({{communicators[rank], [](ncclComm_t communicator) { ncclCommDestroy(communicator); }}});
       for (int peer = 0; peer < count; ++peer) {
         const cudaError_t error = peer == rank ? cudaSuccess : cudaDeviceEnablePeerAccess(peer, 0);
         mapped_ = mapped_ && (error == cudaSuccess || error == cudaErrorPeerAccessAlreadyEnabled);
@@ -168,13 +170,16 @@ TopkOutputs topk_outputs(const Call& call, int rank) {
 
 Runner all_gather_runner(const Case& problem, const Arguments& arguments) {
   const int ranks = static_cast<int>(problem.axis("ranks"));
-#ifdef WARPGAUGE_WITH_NCCL
+#ifdef WARPGAUGE_NCCL
   int gpus = 0;
   check(cudaGetDeviceCount(&gpus));
   if (gpus >= ranks) {
+    open_late(WARPGAUGE_NCCL);
     const auto group = std::make_shared<NcclRanks>(ranks, problem.axis("transport") == 0, arguments);
-    return {[group](const Call& call) { return group->run(call); }, false,
-            [group](const Call& call) { group->stage(call); }, [group](const Call& call) { group->collect(call); }};
+    return {.run = [group](const Call& call) { return group->run(call); },
+            .capturable = false,
+            .stage_inputs = [group](const Call& call) { group->stage(call); },
+            .collect_outputs = [group](const Call& call) { group->collect(call); }};
   }
 #endif
   if (problem.axis("transport") != 0) throw Declined("the NCCL transport needs a build with NCCL and a GPU per rank");

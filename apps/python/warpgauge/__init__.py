@@ -10,18 +10,20 @@ if find_spec("._native", __name__) is None:
 elif find_spec("torch") is None:
     _missing = "need PyTorch, which is not installed"
 else:
-    from ._fixture import save_fixture
-    from ._fla import patch_fla, unpatch_fla
-    from ._router import route, router_blocks
-    from ._rwkv7 import chunk_rwkv7, fused_mul_recurrent_rwkv7, fused_recurrent_rwkv7, rwkv7_with_pool
-    from ._softmax import softmax, softmax_bwd, softmax_fwd
-    from ._sparse import Bitmatrix, BitmatrixMetadata, SparseMatrix, topk
-    from ._sse import softmax_and_mask
+    from .functions.fixture import save_fixture
+    from .functions.fla import patch_fla, unpatch_fla
+    from .functions.invariance import batch_invariant
+    from .functions.router import route, router_blocks
+    from .functions.rwkv7 import chunk_rwkv7, fused_mul_recurrent_rwkv7, fused_recurrent_rwkv7, rwkv7_with_pool
+    from .functions.softmax import softmax, softmax_bwd, softmax_fwd
+    from .functions.sparse import Bitmatrix, BitmatrixMetadata, SparseMatrix, topk
+    from .functions.sse import softmax_and_mask
 
 __all__ = [
     "Bitmatrix",
     "BitmatrixMetadata",
     "SparseMatrix",
+    "batch_invariant",
     "chunk_rwkv7",
     "fused_mul_recurrent_rwkv7",
     "fused_recurrent_rwkv7",

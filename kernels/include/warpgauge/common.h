@@ -26,4 +26,10 @@ struct Workspace {
   size_t bytes = 0;
 };
 
+// Rows from the smaller of the two counts on are padding.
+struct ValidRows {
+  int64_t on_host = INT64_MAX;
+  const int32_t* on_device = nullptr;  // Read by the kernel, so a CUDA graph can vary it.
+};
+
 }  // namespace warpgauge

@@ -1,7 +1,7 @@
 // The gate of mixture-of-experts models, and the layout of its choices for a grouped matrix product.
 #pragma once
 
-#include "warpgauge/topk.h"
+#include "warpgauge/common.h"
 
 namespace warpgauge {
 
@@ -43,6 +43,8 @@ struct RouterBackward {
   const float* dweights = nullptr;
   void* dx = nullptr;  // (rows, cols), dense
   const char* variant = nullptr;
+  // Promises that `ids` were chosen without a bias. A renormalised softmax then need not read the other logits.
+  bool unbiased = false;
 };
 
 // For each expert in turn, its flat positions in `ids` in ascending order, padded to whole blocks with `count`. Ids out

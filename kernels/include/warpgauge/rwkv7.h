@@ -27,7 +27,9 @@ struct Rwkv7Inputs {
   const void* a = nullptr;
   const void* b = nullptr;
   const float* initial_state = nullptr;  // (sequences, heads, key_dim, value_dim), or null for zeros
-  const int64_t* cu_seqlens = nullptr;   // (sequences + 1), or null for equal lengths. Later tokens give zeros.
+  // (sequences + 1), or null for equal lengths. Later tokens give zeros. Unless it rises from 0 to at most `tokens`,
+  // every output is NaN.
+  const int64_t* cu_seqlens = nullptr;
   float scale = 1;
   bool reverse = false;
   Rwkv7Algorithm algorithm = Rwkv7Algorithm::automatic;
@@ -40,6 +42,7 @@ struct Rwkv7Pool {
   int64_t entries = 0;
   // (sequences), on the device and distinct. A slot outside the pool, such as -1, skips its sequence and gives zeros.
   const int32_t* slots = nullptr;
+  int64_t stride = 0;  // Elements from one entry to the next; 0 means that they are dense.
 };
 
 struct Rwkv7Forward {
@@ -65,7 +68,6 @@ struct Rwkv7Backward {
   void* db = nullptr;
   float* dinitial_state = nullptr;  // Optional.
   Workspace checkpoints;            // Optional: from a forward call with the very same `in`. Only read.
-  const char* variant = nullptr;
 };
 
 Status rwkv7_forward(const Rwkv7Forward& args, Stream stream);
@@ -76,8 +78,6 @@ size_t rwkv7_forward_workspace(const Rwkv7Inputs& in);
 size_t rwkv7_checkpoint_bytes(const Rwkv7Inputs& in);  // Zero where the backward call always makes its own.
 size_t rwkv7_backward_workspace(const Rwkv7Backward& args);
 
-// A variant that plans as if the GPU had the 99 KB of shared memory of sm_86. Give it to both calls.
-inline constexpr const char* kRwkv7SmallShared = "shared_99k";
 // The name of an entry of the recurrent forward kernel's tuning table, or null past its end.
 const char* rwkv7_variant(int index);
 

@@ -15,12 +15,6 @@ struct TopkOutputs {
   int32_t* y_indx32 = nullptr;  // In place of `y_indx`, for any number of columns.
 };
 
-// Rows from the smaller of the two counts on are padding.
-struct ValidRows {
-  int64_t on_host = INT64_MAX;
-  const int32_t* on_device = nullptr;  // Read by the kernel, so a CUDA graph can vary it.
-};
-
 // The k largest of each row. Ties go to the lower index, -0 equals +0, and NaN ranks highest.
 // An unused slot has the index -1 and the value 0, and is outside the softmax.
 struct TopkForward {

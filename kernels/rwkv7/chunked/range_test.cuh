@@ -1,7 +1,7 @@
 // Whether fp16 can hold a chunk. One that fails any part of the test is taken token by token in fp32.
 #pragma once
 
-#include "rwkv7/chunked/fragments.cuh"
+#include "rwkv7/chunked/tiles.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 

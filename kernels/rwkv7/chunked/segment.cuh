@@ -1,7 +1,7 @@
 // The stretch of one head that a block works on, and its chunks.
 #pragma once
 
-#include "rwkv7/chunked/fragments.cuh"
+#include "rwkv7/chunked/tiles.cuh"
 #include "rwkv7/plan.h"
 #include "rwkv7/states.cuh"
 

@@ -6,7 +6,7 @@
 // and K grow towards it, so that all four use the whole range of fp16.
 #pragma once
 
-#include "rwkv7/chunked/ring.cuh"
+#include "rwkv7/chunked/tiles.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 

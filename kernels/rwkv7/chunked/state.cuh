@@ -109,9 +109,7 @@ class Checkpoints {
         start_(static_cast<char*>(memory) + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_) {}
 
   __device__ void advance(int chunks) { start_ += int64_t{chunks * heads_} * bytes_each_; }
-  __device__ void start_shift_copy(int warp, int& to) const {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(shift_at(warp)) : "memory");
-  }
+  __device__ void start_shift_copy(int warp, int& to) const { copy_word(shared_address(&to), shift_at(warp)); }
   // A whole sector, since memory has to read one before it can write part of it.
   __device__ void store_shift(int shift) const {
     if (lane_id() < 8) shift_at(S::warp())[lane_id()] = shift;

@@ -69,9 +69,9 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlo
 // the chunk's first state and room for a group's. It is a call, so that it does not crowd the registers of the usual
 // path.
 template <class S>
-__device__ __noinline__ void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, const BackwardSlot<S>& slot,
-                                              State<S> (&states)[2], State<S>& gradient_in_memory,
-                                              Exchange<S>& exchange) {
+__device__ __attribute__((noinline)) void take_tokens_back(const Rwkv7Backward& p, Chunk chunk,
+                                                           const BackwardSlot<S>& slot, State<S> (&states)[2],
+                                                           State<S>& gradient_in_memory, Exchange<S>& exchange) {
   __builtin_assume(__isShared(&slot) && __isShared(&exchange));
   constexpr int kGroup = 4;
   State<S> gradient = gradient_in_memory;

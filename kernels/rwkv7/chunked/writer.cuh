@@ -1,8 +1,8 @@
 // Writes a warp's squares of (token, channel) to global memory.
 #pragma once
 
-#include "rwkv7/chunked/fragments.cuh"
 #include "rwkv7/chunked/segment.cuh"
+#include "rwkv7/chunked/tiles.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
@@ -38,11 +38,7 @@ class Writer {
 
   template <class T>
   __device__ void write_transposed(void* tensor, const Chunk& chunk, const Square& square) const {
-    const auto word = [&](int i) {
-      uint32_t packed = pack_pair<T>(square.pairs[i].x, square.pairs[i].y);
-      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(packed));
-      return packed;
-    };
+    const auto word = [&](int i) { return transposed(pack_pair<T>(square.pairs[i].x, square.pairs[i].y)); };
     write_words(tensor, chunk, {word(0), word(2), word(1), word(3)});
   }
 
@@ -60,14 +56,11 @@ class Writer {
     return {is_odd() ? received : left, is_odd() ? right : received};
   }
 
-  // A store under a predicate, since a branch would cost more than it.
   __device__ void write_words(void* tensor, const Chunk& chunk, const uint32_t (&words)[4]) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint2 both = traded(words[half], words[half + 2]);
-      asm volatile("{ .reg .pred p; setp.lt.s32 p, %3, %4; @p st.global.cs.v2.b32 [%0], {%1, %2}; }" ::"l"(
-                       static_cast<uint2*>(tensor) + quad(chunk, half)),
-                   "r"(both.x), "r"(both.y), "r"(row_ + 8 * half), "r"(chunk.count));
+      store_if_below(row_ + 8 * half, chunk.count, static_cast<uint2*>(tensor) + quad(chunk, half), both);
     }
   }
 

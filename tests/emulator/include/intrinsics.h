@@ -6,10 +6,10 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -21,6 +21,7 @@
 #undef __grid_constant__
 #define __shared__ thread_local
 #define __launch_bounds__(...)
+#define __builtin_assume(...)
 #define __grid_constant__
 #define cudaLaunchKernelEx emulator::launch_kernel
 #define cudaFuncSetAttribute(...) cudaSuccess
@@ -39,17 +40,15 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Param
 
 template <class T>
 T shuffle(T value, unsigned from) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(static_cast<void*>(&value), &exchange(Collective::shuffle, bits)[from % 32], sizeof value);
-  return value;
+  return share(Collective::shuffle, value)[from % 32];
 }
 
 template <class T, class Combine>
-T reduce(T value, Combine combine) {
-  const auto& all = exchange(Collective::reduce, value);
-  return std::accumulate(all.begin() + 1, all.end(), static_cast<T>(all[0]),
-                         [&](T total, uint64_t next) { return combine(total, static_cast<T>(next)); });
+T reduce(T value, Combine combine, Collective kind = Collective::reduce) {
+  const auto all = share(kind, value);
+  T total = all[0];
+  for (unsigned lane = 1; lane < 32; ++lane) total = combine(total, all[lane]);
+  return total;
 }
 
 }  // namespace emulator
@@ -67,7 +66,7 @@ using std::isfinite;
 
 inline void __syncthreads() { emulator::sync_block(); }
 inline int __syncthreads_or(int vote) { return emulator::sync_block(vote != 0) ? 1 : 0; }
-inline void __syncwarp() { emulator::exchange(emulator::Collective::barrier, 0); }
+inline void __syncwarp() { emulator::share(emulator::Collective::barrier, 0); }
 
 template <class T>
 T __shfl_sync(unsigned /*lanes*/, T value, int from, unsigned width = 32) {
@@ -81,10 +80,13 @@ template <class T>
 T __shfl_up_sync(unsigned /*lanes*/, T value, unsigned step) {
   return emulator::shuffle(value, threadIdx.x - (threadIdx.x % 32 >= step ? step : 0));
 }
+template <class T>
+T __shfl_down_sync(unsigned /*lanes*/, T value, unsigned step) {
+  return emulator::shuffle(value, threadIdx.x + (threadIdx.x % 32 + step < 32 ? step : 0));
+}
 
 inline unsigned __ballot_sync(unsigned /*lanes*/, bool vote) {
-  const auto& all = emulator::exchange(emulator::Collective::vote, vote ? 1U << threadIdx.x % 32 : 0);
-  return std::accumulate(all.begin(), all.end(), uint64_t{0});
+  return emulator::reduce(vote ? 1U << threadIdx.x % 32 : 0, std::plus{}, emulator::Collective::vote);
 }
 inline unsigned __match_any_sync(unsigned lanes, int value) {
   unsigned same = 0;
@@ -92,6 +94,7 @@ inline unsigned __match_any_sync(unsigned lanes, int value) {
   return same;
 }
 inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }
+inline bool __all_sync(unsigned lanes, bool vote) { return !__any_sync(lanes, !vote); }
 
 template <class T>
 T __reduce_add_sync(unsigned /*lanes*/, T value) {
@@ -147,6 +150,9 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
 
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
+inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
+inline int __viaddmin_s32_relu(int one, int other, int most) { return std::clamp(one + other, 0, most); }
 // The GPU's arithmetic has only one NaN.
 inline float __fadd_rn(float one, float other) {
   return std::isnan(one + other) ? __uint_as_float(0x7fffffff) : one + other;

@@ -30,10 +30,7 @@ const WarpgaugePlugin& open_plugin(const std::string& path) {
 }
 
 DLDataType dlpack_type(Element type) {
-  DLDataTypeCode code = is_floating(type) ? kDLFloat : kDLInt;
-  if (type == Element::bf16) code = kDLBfloat;
-  if (type == Element::uint32) code = kDLUInt;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+  return {static_cast<uint8_t>(info_of(type).dlpack_code), static_cast<uint8_t>(8 * size_of(type)), 1};
 }
 
 // A call in the plug-in's terms, with the storage that it points to.
@@ -120,7 +117,7 @@ void load_library(Operators& operators, const std::string& path) {
   const std::vector<Listed> entries = list_entries(path);
   const std::string hash = hash_of_file(path);
   for (size_t index = 0; index < entries.size(); ++index) {
-    const auto entry = [path, index]() -> const WarpgaugeImplementation& {
+    const auto entry = [path = std::filesystem::absolute(path).string(), index]() -> const WarpgaugeImplementation& {
       return open_plugin(path).implementations[index];
     };
     const auto workspace = [entry](const Case& problem) {

@@ -1,94 +1,83 @@
 #include "harness/run/plugins/python.h"
 
-#include <dlfcn.h>
-
-#include <array>
 #include <filesystem>
-#include <mutex>
-#include <sstream>
 
 #include "harness/base/errors.h"
 #include "harness/base/machine.h"
-#include "harness/base/text.h"
 #include "harness/model/operator.h"
 #include "harness/run/worker.h"
 
 namespace warpgauge::harness::python {
 namespace {
 
-using Reply = void (*)(void* context, const char* answer);
-using Serve = void (*)(const char* request, uintptr_t call, Reply reply, void* context);
+constexpr double kAnsweringSeconds = 120;
 
-struct Installation {
-  std::string program;
-  std::string library;
-  std::vector<std::filesystem::path> cuda_libraries;
+PythonHost host;
+Json files;  // With absolute paths, as a kernel may change the working folder.
+bool is_loaded = false;
+
+// What Python has said during one request.
+struct Conversation {
+  const std::function<void()>& progress;
+  std::string answer;
 };
 
-Installation find_installation() {
-  const std::string command = "python3 -c " + shell_quoted(source_of("probe")) + " 2>/dev/null </dev/null";
-  std::string output;
-  if (FILE* probe = popen(command.c_str(), "r")) {  // NOLINT(bugprone-command-processor): our own text.
-    std::array<char, 4096> line{};
-    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): other loaders must wait for this answer.
-    while (std::fgets(line.data(), line.size(), probe) != nullptr) output += line.data();
-    pclose(probe);
-  }
-  Installation found;
-  std::istringstream lines(output);
-  if (!std::getline(lines, found.program)) refuse("there is no working python3 on the path");
-  if (!std::getline(lines, found.library)) throw InputError(found.program);
-  for (std::string line; std::getline(lines, line);) found.cuda_libraries.emplace_back(line);
-  return found;
+// No text is a sign of life.
+void hear(void* context, const char* text) {
+  Conversation& conversation = *static_cast<Conversation*>(context);
+  if (text == nullptr)
+    conversation.progress();
+  else
+    conversation.answer = text;
 }
 
-const Installation& installation() {
-  static const Installation found = find_installation();
-  return found;
-}
-
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-// Uses only functions of Python's stable ABI.
-Serve start() {
-  // Global, since extension modules expect to find the interpreter's symbols.
-  void* library = dlopen(installation().library.c_str(), RTLD_NOW | RTLD_GLOBAL);
-  if (library == nullptr) refuse("cannot load Python: {}", dlerror());
-  const auto call = [library]<class Returned, class... Arguments>(Returned* /*type*/, const char* name,
-                                                                  Arguments... arguments) {
-    void* function = dlsym(library, name);
-    if (function == nullptr) refuse("{} has no {}", installation().library, name);
-    return reinterpret_cast<Returned (*)(Arguments...)>(function)(arguments...);
-  };
-  constexpr void* kNothing = nullptr;
-  constexpr void** kPointer = nullptr;
-  constexpr int* kStatus = nullptr;
-
-  // From its program's place Python finds its virtual environment.
-  call(kNothing, "Py_SetProgramName", call(kPointer, "Py_DecodeLocale", installation().program.c_str(), kNothing));
-  call(kNothing, "Py_InitializeEx", 0);
-  Serve serve = nullptr;
-  nlohmann::ordered_json sources;
-  for (const char* module : {"plugin", "memory", "calling", "kernels", "operators", "server"})
-    sources[module] = source_of(module);
-  const std::string script = fmt::format("{}\ninstall({}, {}, {})\n", source_of("bootstrap"), sources.dump(),
-                                         reinterpret_cast<uintptr_t>(&serve), last_words_descriptor());
-  if (call(kStatus, "PyRun_SimpleStringFlags", script.c_str(), kNothing) != 0 || serve == nullptr)
-    refuse("{} could not start the host of plug-ins", installation().program);
-  call(kPointer, "PyEval_SaveThread");
-  return serve;
-}
-
-Json exchange(const char* request, uintptr_t call) {
-  static const Serve serve = start();
-  std::string text;
-  serve(
-      request, call, [](void* context, const char* answer) { *static_cast<std::string*>(context) = answer; }, &text);
-  if (request == nullptr && text.empty()) return {};
-  const Json answer = Json::parse(text);
+Json exchange(const char* request, uintptr_t call, const std::function<void()>& progress) {
+  Conversation conversation{progress};
+  host.serve(request, call, hear, &conversation);
+  if (request == nullptr && conversation.answer.empty()) return {};
+  const Json answer = Json::parse(conversation.answer);
   if (answer.contains("skip")) throw Declined(answer["skip"].get<std::string>());
-  if (answer.contains("error")) throw std::runtime_error(answer["error"].get<std::string>());
+  if (answer.contains("refusal")) throw InputError(answer["refusal"].get<std::string>());
+  if (answer.contains("fault")) throw WrongResult(answer["fault"].get<std::string>());
   return answer.at("result");
+}
+
+Json send(
+    const Json& request, const std::function<void()>& progress = [] {}) {
+  return exchange(request.dump(-1, ' ', false, Json::error_handler_t::replace).c_str(), 0, progress);
+}
+
+Json element_table() {
+  Json table;
+  for (const ElementInfo& info : kElements) {
+    table.push_back({{"name", info.name},
+                     {"long_name", info.long_name},
+                     {"bytes", info.bytes},
+                     {"is_floating", is_floating(info.type)},
+                     {"tolerance", info.tolerance},
+                     {"step", info.smallest_step},
+                     {"largest", info.largest}});
+  }
+  return table;
+}
+
+void load_files(const std::function<void(const std::string& plugin)>& announce) {
+  if (is_loaded) return;
+  send({{"do", "enter"},
+        {"last_words", last_words_descriptor()},
+        {"elements", element_table()},
+        {"tf32_tolerance", kTf32Tolerance},
+        {"memory", usable_memory()}});
+  for (const Json& plugin : files["plugins"]) {
+    announce(plugin["name"]);
+    send({{"do", "load"}, {"path", plugin["path"]}});
+  }
+  announce("");
+  send({{"do", "complete"},
+        {"problems", files["problems"]},
+        {"solutions", files["solutions"]},
+        {"taken", files["taken"]}});
+  is_loaded = true;
 }
 
 Json value_of(const Parameter& parameter, double value) {
@@ -106,57 +95,88 @@ Json value_of(const Parameter& parameter, double value) {
 
 }  // namespace
 
-// A process has one library of each name. PyTorch needs the very cuBLAS and NCCL that it came with, and we take any.
-void locate() {
-  constexpr const char* kSearchPath = "LD_LIBRARY_PATH";
-  constexpr const char* kUsersSearchPath = "WARPGAUGE_RESTARTED_FROM";
-  if (const char* users = std::getenv(kUsersSearchPath)) {
-    *users == '\0' ? unsetenv(kSearchPath) : setenv(kSearchPath, users, 1);
-    unsetenv(kUsersSearchPath);
-    installation();
-    return;
+void use(const PythonHost& python, const Sources& sources, const std::vector<std::string>& built_in_names) {
+  host = python;
+  fork_workers_with(host.fork);
+  const auto located = [](const std::vector<std::string>& names) {
+    Json list = Json::array();
+    for (const std::string& name : names) list.push_back({{"name", name}, {"path", std::filesystem::absolute(name)}});
+    return list;
+  };
+  files = {{"plugins", located(sources.plugins)},
+           {"problems", located(sources.problems)},
+           {"solutions", located(sources.solutions)},
+           {"taken", built_in_names}};
+}
+
+void load() {
+  load_files([](const std::string&) {});
+}
+
+Json ask(const Json& request, const std::function<void()>& progress) {
+  load();
+  return send(request, progress);
+}
+
+void run(uintptr_t call) {
+  static const std::function<void()> nothing = [] {};
+  exchange(nullptr, call, nothing);
+}
+
+Json ask_in_worker(const Json& request) {
+  const auto work = [&](const Channel& channel) {
+    try {
+      load_files([&](const std::string& plugin) { channel.send({"plugin", plugin}); });
+      channel.send({"answer", send(request, [&] { channel.send({"alive"}); }).dump()});
+    } catch (const std::exception& error) {
+      channel.send({"error", error.what()});
+    }
+  };
+  std::map<std::string, std::string> heard;
+  const auto death = run_in_worker(work, [&](const Message& message) {
+    heard[message.front()] = message.back();
+    return kAnsweringSeconds;
+  });
+  const std::string place = heard["plugin"].empty() ? "" : fmt::format("plug-in {}: ", heard["plugin"]);
+  if (death) refuse("{}{} {}", place, place.empty() ? "Python" : "loading it", *death);
+  if (heard.contains("error")) refuse("{}{}", place, heard["error"]);
+  return Json::parse(heard["answer"]);
+}
+
+void preload() { send({{"do", "preload"}, {"files", files}}); }
+
+Json buffers_of(const Views& views, void* stream) {
+  Json buffers = Json::object();
+  for (const auto& [name, view] : views) {
+    buffers[name] = {{"data", reinterpret_cast<uintptr_t>(view.data)},
+                     {"dtype", name_of(view.type)},
+                     {"shape", shape_of(view)},
+                     {"strides", Shape(view.strides, view.strides + view.rank)},
+                     {"on_gpu", stream != nullptr}};
   }
-  std::string folders;
-  for (const std::filesystem::path& library : installation().cuda_libraries) {
-    if (dlopen(library.filename().c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr)
-      folders += (folders.empty() ? "" : ":") + library.parent_path().string();
-  }
-  if (folders.empty()) return;
-  const char* inherited = std::getenv(kSearchPath);
-  const std::string users = inherited == nullptr ? "" : inherited;
-  setenv(kUsersSearchPath, users.c_str(), 1);
-  setenv(kSearchPath, (users.empty() ? folders : folders + ":" + users).c_str(), 1);
-  restart_program();
+  return buffers;
 }
 
-Json ask(const Json& request) { return exchange(text_of(request).c_str(), 0); }
-
-void run(uintptr_t call) { exchange(nullptr, call); }
-
-void load(const Files& files) {
-  static std::mutex loading;
-  static size_t loaded = 0;
-  for (const std::lock_guard lock(loading); loaded < files.size(); ++loaded)
-    ask({{"do", "load"}, {"path", files[loaded]}});
-}
-
-Json buffer_of(const View& view) {
-  return {{"data", reinterpret_cast<uintptr_t>(view.data)},
-          {"dtype", name_of(view.type)},
-          {"shape", shape_of(view)},
-          {"strides", Shape(view.strides, view.strides + view.rank)}};
-}
-
-Json request_about(const char* action, const Case& problem) {
-  Json request{{"do", action}, {"sizes", Json::object()}, {"parameters", Json::object()}};
+Json sizes_of(const Case& problem) {
+  Json sizes = Json::object();
+  if (problem.op->has_example) return sizes;
   for (const auto& [symbol, size] : problem.sizes) {
-    if (std::isalpha(static_cast<unsigned char>(symbol.front())) != 0) request["sizes"][symbol] = size;
+    if (std::isalpha(static_cast<unsigned char>(symbol.front())) != 0) sizes[symbol] = size;
   }
+  return sizes;
+}
+
+Json parameters_of(const Case& problem) {
+  Json parameters = Json::object();
   for (const Parameter& parameter : problem.op->parameters) {
     if (problem.parameters.contains(parameter.name))
-      request["parameters"][parameter.name] = value_of(parameter, problem.parameters.at(parameter.name));
+      parameters[parameter.name] = value_of(parameter, problem.parameters.at(parameter.name));
   }
-  return request;
+  return parameters;
+}
+
+std::string place_of(const Json& declaration) {
+  return fmt::format("{}:{}", declaration["place"][0].get<std::string>(), declaration["place"][1].get<int>());
 }
 
 }  // namespace warpgauge::harness::python

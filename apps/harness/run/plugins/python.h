@@ -1,31 +1,34 @@
-// The `python3` on the path, running inside this process. It is found at run time, so the program does not need it.
+// The conversation with the Python process that hosts the program. Requests and answers are JSON.
 #pragma once
 
 #include <nlohmann/json.hpp>
 
 #include "harness/model/case.h"
+#include "harness/run/plugins.h"
 
 namespace warpgauge::harness::python {
 
 using Json = nlohmann::json;
 
-// Refuses if there is no usable Python. It may start the program again, so it comes before any other work.
-void locate();
+// Names the files that a worker loads before its first request.
+void use(const PythonHost& host, const Sources& sources, const std::vector<std::string>& built_in_names);
+void load();
 
-// Starts Python on first use. Any thread may ask. Throws Declined, or std::runtime_error with the traceback.
-Json ask(const Json& request);
+// These throw Declined, InputError for a fault of a declaration or its functions, and WrongResult for a kernel's.
+Json ask(
+    const Json& request, const std::function<void()>& progress = [] {});
 // The short way for a kernel's call that has been staged.
 void run(uintptr_t call);
+// For the parent process, where nothing of the user's may run. Refuses with the place of the fault.
+Json ask_in_worker(const Json& request);
+// Imports in this process what each worker would take seconds to.
+void preload();
 
-// The plug-in files of this run, which each process loads once.
-using Files = std::vector<std::string>;
-void load(const Files& files);
-
-Json buffer_of(const View& view);
-// A request with the case's sizes and parameters.
-Json request_about(const char* action, const Case& problem);
-
-// The text of a module of apps/python, which the build has put into the program.
-const char* source_of(const std::string& module);
+// With a null stream they are in host memory.
+Json buffers_of(const Views& views, void* stream = nullptr);
+Json sizes_of(const Case& problem);
+Json parameters_of(const Case& problem);
+// FILE:LINE
+std::string place_of(const Json& declaration);
 
 }  // namespace warpgauge::harness::python

@@ -1,58 +1,21 @@
 // Finds out what Python files declare, and makes implementations of their kernels.
-#include <filesystem>
 #include <set>
 
 #include "harness/base/errors.h"
 #include "harness/base/text.h"
 #include "harness/run/plugins/python_operators.h"
+#include "harness/run/plugins/python_oracle.h"
 #include "harness/run/plugins/sources.h"
-#include "harness/run/worker.h"
 
 namespace warpgauge::harness {
 namespace {
 
-using python::Files;
 using python::Json;
-
-constexpr double kLoadingSeconds = 120;
-
-// The worker names each file as it begins, and ends with the declarations or an error.
-Json declarations_in(const Files& files) {
-  std::string current = files.front();
-  std::optional<std::string> failure;
-  Json declared;
-  const auto report = [&](const Channel& channel) {
-    try {
-      for (auto end = files.begin() + 1; end <= files.end(); ++end) {
-        channel.send({"file", *(end - 1)});
-        if (!std::filesystem::is_regular_file(*(end - 1))) refuse("there is no such file");
-        python::load({files.begin(), end});
-      }
-      channel.send({"declared", python::ask({{"do", "describe"}}).dump()});
-    } catch (const std::exception& error) {
-      channel.send({"error", error.what()});
-    }
-  };
-  try {
-    python::locate();
-  } catch (const InputError& error) {
-    refuse("plug-in {}: {}", current, error.what());
-  }
-  const auto death = run_in_worker(report, [&](const Message& message) {
-    if (message[0] == "file") current = message[1];
-    if (message[0] == "error") failure = message[1];
-    if (message[0] == "declared") declared = Json::parse(message[1]);
-    return kLoadingSeconds;
-  });
-  if (death) refuse("plug-in {}: loading it {}", current, *death);
-  if (failure) refuse("plug-in {}: {}", current, *failure);
-  return declared;
-}
 
 // Python keeps its views of each set of buffers for as long as this lives.
 class Bindings {
  public:
-  Bindings(const Files& files, size_t kernel) : kernel_(kernel) { python::load(files); }
+  explicit Bindings(size_t kernel) : kernel_(kernel) {}
   Bindings(const Bindings&) = delete;
   Bindings& operator=(const Bindings&) = delete;
   ~Bindings() {
@@ -64,33 +27,54 @@ class Bindings {
 
   static uintptr_t key_of(const Call& call) { return reinterpret_cast<uintptr_t>(&call); }
 
-  void stage(const Call& call) const {
-    Json request = python::request_about("stage", *call.problem);
-    request.update({{"kernel", kernel_}, {"call", key_of(call)}, {"stream", reinterpret_cast<uintptr_t>(call.stream)}});
-    for (const auto& [name, view] : call.inputs) request["inputs"][name] = python::buffer_of(view);
-    for (const TensorSpec& spec : call.problem->outputs) {
-      request["outputs"][spec.name] = python::buffer_of(call.outputs.at(spec.name).front());
-      request["output_order"].push_back(spec.name);
-    }
+  void stage(const Call& call) {
+    Json request{{"do", "stage"}, {"call", key_of(call)}};
+    if (bound_.insert(&call).second) request["binding"] = binding_of(call);
     python::ask(request);
   }
 
  private:
+  Json binding_of(const Call& call) const {
+    const Case& problem = *call.problem;
+    Views outputs;
+    std::vector<std::string> order;
+    for (const TensorSpec& spec : problem.outputs) {
+      outputs[spec.name] = call.outputs.at(spec.name).front();
+      order.push_back(spec.name);
+    }
+    return {{"kernel", kernel_},
+            {"variant", call.variant == nullptr ? "" : call.variant},
+            {"case", python_id(problem)},
+            {"is_timed", problem.is_timed},
+            {"stream", reinterpret_cast<uintptr_t>(call.stream)},
+            {"sizes", python::sizes_of(problem)},
+            {"parameters", python::parameters_of(problem)},
+            {"inputs", python::buffers_of(call.inputs, call.stream)},
+            {"outputs", python::buffers_of(outputs, call.stream)},
+            {"output_order", order}};
+  }
+
   size_t kernel_;
+  std::set<const Call*> bound_;
 };
 
-Runner runner_for(const Files& files, size_t kernel) {
+Runner runner_for(size_t kernel, bool is_backward) {
   return {.run =
               [](const Call& call) {
                 python::run(Bindings::key_of(call));
                 return std::string("python");
               },
-          .stage_inputs = [bindings =
-                               std::make_shared<Bindings>(files, kernel)](const Call& call) { bindings->stage(call); },
+          .capturable = !is_backward,
+          .stage_inputs = [bindings = std::make_shared<Bindings>(kernel)](const Call& call) { bindings->stage(call); },
           .collect_outputs =
               [](const Call& call) {
                 python::ask({{"do", "collect"}, {"call", Bindings::key_of(call)}});
               },
+          .around_capture =
+              [](bool begins) {
+                python::ask({{"do", "capture"}, {"begins", begins}});
+              },
+          .is_queued = is_backward,
           .compiles = true};
 }
 
@@ -114,7 +98,7 @@ void require_known_arguments(const Operator& op, const Json& arguments) {
 
 std::string reason_to_decline(const Json& kernel, const Case& problem) {
   const std::vector<std::string> types = kernel["dtypes"];
-  if (is_floating(problem.dtype) && !types.empty() && std::ranges::count(types, name_of(problem.dtype)) == 0)
+  if (is_floating(problem.dtype) && !types.empty() && std::ranges::count(types, problem.dtype, element_named) == 0)
     return "its dtypes leave out " + name_of(problem.dtype);
   const std::set<std::string> omitted = kernel["omits"];
   if (std::ranges::all_of(problem.outputs, [&](const TensorSpec& spec) { return omitted.contains(spec.name); }))
@@ -128,18 +112,32 @@ std::string reason_to_decline(const Json& kernel, const Case& problem) {
   return "";
 }
 
-void add_kernel(Operators& operators, const Files& files, size_t index, const Json& kernel) {
+void add_kernel(Operators& operators, size_t index, const Json& kernel) {
   Operator& op = find_operator(operators, kernel["op"]);
-  require_known_arguments(op, kernel["arguments"]);
   const std::set<std::string> omitted = kernel["omits"];
-  for (const std::string& name : omitted) {
-    if (!Operator::declares(op.outputs, name)) refuse("{} has no output named {} to omit", op.name, name);
+  if (!op.has_example) {  // Otherwise only a case shows which names there are.
+    require_known_arguments(op, kernel["arguments"]);
+    for (const std::string& name : omitted) {
+      if (!Operator::declares(op.outputs, name)) refuse("{} has no output named {} to omit", op.name, name);
+    }
   }
+  const std::string role = kernel["role"];
   add_implementation(op, {.name = kernel["name"],
-                          .on_gpu = kernel["on_gpu"],
+                          .on_gpu = kernel["device"] != "cpu",
+                          .is_baseline = role == "baseline",
+                          .falls_back_to_cpu = kernel["device"] == "any",
+                          .only_when_named = role == "on request",
+                          .is_interpreted = true,
+                          .allow = {.nondeterminism = role != "kernel"},
                           .declines = [kernel](const Case& problem) { return reason_to_decline(kernel, problem); },
-                          .load = [files] { python::load(files); },
-                          .prepare = [files, index](const Case&) { return runner_for(files, index); },
+                          .load =
+                              [index] {
+                                python::ask({{"do", "prepare"}, {"kernel", index}});
+                              },
+                          .prepare = [index, is_backward = kernel["is_backward"].get<bool>()](
+                                         const Case&) { return runner_for(index, is_backward); },
+                          .variants = kernel["variants"],
+                          .defaults_to_first_variant = true,
                           .source_hash = hash_of_file(kernel["place"][0]),
                           .omitted = omitted});
 }
@@ -150,18 +148,21 @@ void add_each(const Json& declarations, Add add) {
     try {
       add(index, declarations[index]);
     } catch (const InputError& error) {
-      refuse("plug-in {}: {}", place_of(declarations[index]), error.what());
+      refuse("plug-in {}: {}", python::place_of(declarations[index]), error.what());
     }
   }
 }
 
 }  // namespace
 
-void load_python_files(Operators& operators, const std::vector<std::string>& paths) {
-  const Json declared = declarations_in(paths);
-  add_each(declared["operators"],
-           [&](size_t index, const Json& one) { add_python_operator(operators, paths, index, one); });
-  add_each(declared["kernels"], [&](size_t index, const Json& one) { add_kernel(operators, paths, index, one); });
+void load_python_files(Operators& operators, const Sources& sources, const PythonHost& host) {
+  std::vector<std::string> names;
+  for (const Operator& op : operators) names.insert(names.end(), {op.name, op.family});
+  python::use(host, sources, names);
+  python::preload();
+  const Json declared = python::ask_in_worker({{"do", "describe"}});
+  add_each(declared["operators"], [&](size_t index, const Json& one) { add_python_operator(operators, index, one); });
+  add_each(declared["kernels"], [&](size_t index, const Json& one) { add_kernel(operators, index, one); });
 }
 
 }  // namespace warpgauge::harness

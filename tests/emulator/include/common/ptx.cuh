@@ -21,14 +21,17 @@ inline void admit_next_kernel() {}
 inline void await_previous_kernel() {}
 
 template <int kThreads>
-void barrier_wait(int /*id*/) {
-  if (kThreads != blockDim.x) std::abort();  // Barriers among part of a block are not emulated.
-  emulator::sync_block();
+void barrier_wait(int id) {
+  emulator::sync_named(id, kThreads);
 }
 
 template <class T>
 T* dynamic_shared() {
   return reinterpret_cast<T*>(emulator::dynamic_shared());
+}
+
+inline uint32_t shared_address(const void* pointer) {
+  return static_cast<const char*>(pointer) - emulator::dynamic_shared();
 }
 
 namespace cluster {

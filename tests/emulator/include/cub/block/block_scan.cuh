@@ -1,6 +1,8 @@
 // The one use that the kernels make of CUB's block scan.
 #pragma once
 
+#include <numeric>
+
 namespace cub {
 
 enum BlockScanAlgorithm { BLOCK_SCAN_WARP_SCANS };

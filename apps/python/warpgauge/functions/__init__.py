@@ -1,0 +1,1 @@
+"""The PyTorch functions. `warpgauge` itself has their public names."""

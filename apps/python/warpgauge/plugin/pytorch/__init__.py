@@ -1,0 +1,1 @@
+"""Runs operators whose reference is PyTorch. Only this folder and `problems` import it."""

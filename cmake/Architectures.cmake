@@ -1,0 +1,10 @@
+# Sets `architectures` to those of all supported GPUs of this machine, or else to 90.
+execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE listing ERROR_QUIET)
+string(REGEX MATCHALL "[^\n]+" architectures "${listing}")
+list(FILTER architectures INCLUDE REGEX "^([89]|[1-9][0-9])\\.[0-9]$")
+list(TRANSFORM architectures REPLACE "\\." "")
+list(REMOVE_DUPLICATES architectures)
+if(NOT architectures)
+  set(architectures 90)
+endif()
+message(STATUS "GPU architectures: ${architectures}")

@@ -1,0 +1,126 @@
+// The instructions of tiles: asynchronous copies, matrix moves, tensor-core products and barriers in shared memory.
+#pragma once
+
+#include "common/ptx.cuh"
+#include "common/vector.cuh"
+
+namespace warpgauge::tiles {
+
+// Starts a copy of 16 bytes to shared memory.
+__device__ inline void copy_or_zero(uint32_t to, const void* from, bool exists) {
+  asm volatile("{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),
+               "l"(from), "r"(int{exists})
+               : "memory");
+}
+
+__device__ inline void copy_word(uint32_t to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+__device__ inline void await_all_but_last_copies() {
+  asm volatile("cp.async.wait_group 1;" ::: "memory");
+  __syncwarp();
+}
+
+// Waits for the warp's copies.
+__device__ inline void await_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncwarp();
+}
+
+// A streaming store under a predicate, since a branch would cost more than it.
+__device__ inline void store_if_below(int index, int limit, uint2* to, uint2 words) {
+  asm volatile("{ .reg .pred p; setp.lt.s32 p, %3, %4; @p st.global.cs.v2.b32 [%0], {%1, %2}; }" ::"l"(to),
+               "r"(words.x), "r"(words.y), "r"(index), "r"(limit));
+}
+
+// Each lane gives the address of one 16-byte row of four 8 x 8 matrices.
+template <bool kTransposed = false>
+__device__ uint4 load_matrices(const void* row) {
+  uint4 words;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+  return words;
+}
+
+__device__ inline void store_matrices(uint32_t (&to)[4][32], const uint32_t (&from)[4], int lane) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(to) + 16 * lane),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) to[i][lane] = from[i];
+#endif
+}
+
+// Of an 8 x 8 matrix of 16-bit elements.
+__device__ inline uint32_t transposed(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
+// sum += left right^T for 16 x 16 matrices, quarter by quarter.
+template <class T>
+__device__ void multiply_quarters(float2 (&sum)[4], const uint32_t (&left)[4], const uint32_t (&right)[4]) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    float2 &top = sum[2 * half], &bottom = sum[2 * half + 1];
+    if constexpr (kIsBf16<T>) {
+      asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
+          "%2, %3};"
+          : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)
+          : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[half]), "r"(right[half + 2]));
+    } else {
+      asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
+          "%2, %3};"
+          : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)
+          : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[half]), "r"(right[half + 2]));
+    }
+  }
+}
+
+// A barrier in shared memory that waiters pass one by one, so that a slow warp holds no other back.
+class Signal {
+ public:
+  __device__ void expect_threads(int count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&state_)), "r"(count) : "memory");
+  }
+  __device__ void arrive() {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(&state_))
+                 : "memory");
+  }
+  __device__ void wait(int parity) {
+    for (uint32_t done = 0; done == 0;) {
+#if __CUDA_ARCH__ >= 900
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(done)
+                   : "r"(shared_address(&state_)), "r"(parity)
+                   : "memory");
+#else
+      asm volatile(
+          "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; @!p nanosleep.u32 20; selp.u32 %0, 1, 0, "
+          "p; }"
+          : "=r"(done)
+          : "r"(shared_address(&state_)), "r"(parity)
+          : "memory");
+#endif
+    }
+  }
+
+ private:
+  uint64_t state_;
+};
+
+}  // namespace warpgauge::tiles

@@ -1,0 +1,104 @@
+// The threads that share a row: a few lanes of a warp, or if wide a block or a cluster of blocks.
+#pragma once
+
+#include "select/rows.cuh"
+
+namespace warpgauge::select {
+
+// Sums of a count over the threads before this one, before its block, and up to the end of its block.
+struct Prefix {
+  int mine = 0;
+  int block_start = 0;
+  int block_end = 0;
+};
+
+// Every thread of the team gets the same totals, in a fixed order of additions.
+template <bool kWide>
+class Team {
+ public:
+  // `mail` has room for two inboxes, and for two words from each warp of a wide team.
+  __device__ Team(const Holding& plan, void* mail)
+      : lanes_(kWide ? blockDim.x : 1 << plan.lane_shift),
+        blocks_(kWide ? plan.blocks : 1),
+        block_(blockIdx.x % blocks_),
+        inboxes_(static_cast<cluster::Inbox*>(mail)) {
+    if (blocks_ > 1) inboxes_[0].open(), inboxes_[1].open(), cluster::arrive();
+  }
+
+  // Must come before the first total, since another block's shared memory exists only once it has started.
+  __device__ void await_members() const {
+    if (blocks_ > 1) cluster::wait();
+  }
+
+  __device__ int lanes() const { return lanes_; }
+  __device__ int lane() const { return kWide ? threadIdx.x : threadIdx.x & (lanes_ - 1); }
+  __device__ int blocks() const { return blocks_; }
+  __device__ int block() const { return block_; }
+  __device__ static void sync_block() { kWide ? __syncthreads() : __syncwarp(); }
+  // Teams that share a warp must loop together.
+  __device__ static bool any_neighbour(bool vote) { return kWide ? vote : __any_sync(kAllLanes, vote); }
+
+  __device__ int largest(int mine) {
+    const auto larger = [](int one, int other) { return max(one, other); };
+    if constexpr (!kWide) return lanes_reduce(mine, lanes_, larger);
+    int most = INT32_MIN;
+    exchange(__reduce_max_sync(kAllLanes, mine), [&](int, int theirs) { most = larger(most, theirs); });
+    return __reduce_max_sync(kAllLanes, most);
+  }
+
+  template <class Value>
+  __device__ Value sum(Value mine) {
+    if constexpr (!kWide) return lanes_sum(mine, lanes_);
+    Value total = 0;
+    exchange(warp_sum(mine), [&](int, Value theirs) { total += theirs; });
+    return warp_sum(total);
+  }
+
+  __device__ Prefix prefix(int mine) {
+    const int through_mine = lanes_running_sum(mine);
+    if constexpr (!kWide) {
+      const int first = lane_id() - lane();
+      const int before_team = __shfl_sync(kAllLanes, through_mine - mine, first);
+      return {through_mine - mine - before_team, 0,
+              __shfl_sync(kAllLanes, through_mine, first + lanes_ - 1) - before_team};
+    }
+    Prefix sums;
+    exchange(warp_sum(mine), [&](int warp, int theirs) {
+      if (warp < block_ * warps() + warp_id()) sums.mine += theirs;
+      if (warp < block_ * warps()) sums.block_start += theirs;
+      if (warp < (block_ + 1) * warps()) sums.block_end += theirs;
+    });
+    return {warp_sum(sums.mine) + through_mine - mine, warp_sum(sums.block_start), warp_sum(sums.block_end)};
+  }
+
+ private:
+  __device__ int warps() const { return lanes_ / kWarp; }
+  __device__ static int warp_sum(int mine) { return __reduce_add_sync(kAllLanes, mine); }
+  __device__ static float warp_sum(float mine) { return lanes_sum(mine); }
+
+  // Calls `visit(warp, its value)` for this lane's share of the team's warps. Two halves of the mail take turns, so one
+  // barrier is enough.
+  template <class Value, class Visit>
+  __device__ void exchange(Value of_warp, Visit visit) {
+    const int count = blocks_ * warps();
+    const int half = round_ & 1, turn = round_++ >> 1;
+    Value* values = reinterpret_cast<Value*>(inboxes_ + 2) + half * count;
+    if (blocks_ == 1) {
+      if (lane_id() == 0) values[warp_id()] = of_warp;
+      __syncthreads();
+      if (lane_id() < count) visit(lane_id(), values[lane_id()]);
+      return;
+    }
+    if (lane_id() < blocks_)
+      inboxes_[half].send(values + block_ * warps() + warp_id(), bit_cast<uint32_t>(of_warp), lane_id());
+    inboxes_[half].receive(count, turn);
+#pragma unroll 1
+    for (int warp = lane_id(); warp < count; warp += kWarp) visit(warp, values[warp]);
+  }
+
+  const int lanes_, blocks_, block_;
+  cluster::Inbox* const inboxes_;
+  int round_ = 0;
+};
+
+}  // namespace warpgauge::select
