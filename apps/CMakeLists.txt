@@ -70,23 +70,21 @@ if(TARGET warpgauge_nccl)
   target_compile_definitions(warpgauge_operators PRIVATE WARPGAUGE_NCCL="${NCCL_LIBRARY}.2")
 endif()
 
-set(libexec ${PROJECT_BINARY_DIR}/libexec)
-file(MAKE_DIRECTORY ${libexec}/warpgauge)
-file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/warpgauge/plugin ${libexec}/warpgauge/plugin SYMBOLIC)
-
-# Makes the command `name`, and the library that it loads, from the verbs and these further libraries.
-function(add_program name)
+# Makes the command `name` in `folder`, and the library that it loads, from the verbs and these further libraries.
+function(add_program name folder)
+  file(MAKE_DIRECTORY ${folder}/libexec/warpgauge)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/apps/python/warpgauge/plugin ${folder}/libexec/warpgauge/plugin SYMBOLIC)
   add_library(${name}_library MODULE $<TARGET_OBJECTS:warpgauge_cli>)
   target_link_libraries(${name}_library PRIVATE ${ARGN} warpgauge_operators)
   target_link_options(${name}_library PRIVATE LINKER:-z,lazy,--exclude-libs,ALL)
   set_target_properties(${name}_library PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH_USE_LINK_PATH ON
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/warpgauge)
+                        LIBRARY_OUTPUT_DIRECTORY ${folder}/libexec/warpgauge)
   add_executable(${name} ${PROJECT_SOURCE_DIR}/apps/cli/main.cpp)
   add_dependencies(${name} ${name}_library)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/apps)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
   target_compile_definitions(${name} PRIVATE WARPGAUGE_LIBRARY="warpgauge/lib${name}.so")
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
 endfunction()
 
-add_program(warpgauge)
+add_program(warpgauge ${PROJECT_BINARY_DIR})

@@ -1,10 +1,9 @@
-"""An operator of your own with two Triton kernels, one of which has a bug that round shapes hide.
+"""A Triton kernel with a bug that round shapes hide, and the same kernel mended.
 
 warpgauge validate --sweep --op rms_norm --plugin examples/rms_norm.py
-warpgauge bench rms_norm --plugin examples/rms_norm.py --impl masked,pytorch
+warpgauge bench rms_norm --plugin examples/rms_norm.py
 """
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -12,46 +11,33 @@ from torch import Tensor
 
 from warpgauge.plugin import kernel, operator
 
-BLOCK = 1024
+
+def inputs(rows: int = 64, cols: int = 1024, dtype: torch.dtype = torch.bfloat16) -> dict[str, Tensor]:
+    return {"x": torch.randn(rows, cols, dtype=dtype), "weight": torch.randn(cols, dtype=dtype)}
 
 
-@operator(inputs={"x": "rows cols", "weight": "cols"}, outputs={"y": "rows cols"}, cases=["rows=16384 cols=4096"])
-def rms_norm(x: np.ndarray, weight: np.ndarray, eps: float = 1e-6) -> np.ndarray:
+@operator(example=inputs, cases=["rows=16384 cols=4096"])
+def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
     """each row over its root mean square, times a weight"""
-    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * weight
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-6)
 
 
 @triton.jit
 def normalise_row(
-    x: tl.tensor, weight: tl.tensor, y: tl.tensor, cols: int, eps: float, BLOCK: tl.constexpr, MASKED: tl.constexpr
+    x: tl.tensor, weight: tl.tensor, out: tl.tensor, cols: int, BLOCK: tl.constexpr, BUG: tl.constexpr
 ) -> None:
-    start = tl.program_id(0).to(tl.int64) * cols
-    squares = tl.zeros([BLOCK], tl.float32)
-    for first in range(0, cols, BLOCK):
-        col = first + tl.arange(0, BLOCK)
-        if MASKED:  # noqa: SIM108
-            values = tl.load(x + start + col, mask=col < cols, other=0.0).to(tl.float32)
-        else:  # The bug: the last block runs on into the next row.
-            values = tl.load(x + start + col).to(tl.float32)
-        squares += values * values
-    factor = 1 / tl.sqrt(tl.sum(squares) / cols + eps)
-    for first in range(0, cols, BLOCK):
-        col = first + tl.arange(0, BLOCK)
-        values = tl.load(x + start + col, mask=col < cols).to(tl.float32)
-        weights = tl.load(weight + col, mask=col < cols).to(tl.float32)
-        tl.store(y + start + col, values * factor * weights, mask=col < cols)
+    col = tl.arange(0, BLOCK)
+    at = tl.program_id(0).to(tl.int64) * cols + col
+    values = tl.load(x + at, mask=col < cols, other=0.0).to(tl.float32)
+    mean = tl.sum(values * values) / (BLOCK if BUG else cols)
+    tl.store(out + at, values / tl.sqrt(mean + 1e-6) * tl.load(weight + col, mask=col < cols), mask=col < cols)
 
 
 @kernel("rms_norm")
-def masked(x: Tensor, weight: Tensor, y: Tensor, rows: int, cols: int, eps: float) -> None:
-    normalise_row[(rows,)](x, weight, y, cols, eps, BLOCK, MASKED=True)
+def mine(x: Tensor, weight: Tensor, out: Tensor, rows: int, cols: int) -> None:
+    normalise_row[(rows,)](x, weight, out, cols, triton.next_power_of_2(cols), BUG=True, num_warps=8)
 
 
 @kernel("rms_norm")
-def unmasked(x: Tensor, weight: Tensor, y: Tensor, rows: int, cols: int, eps: float) -> None:
-    normalise_row[(rows,)](x, weight, y, cols, eps, BLOCK, MASKED=False)
-
-
-@kernel("rms_norm")
-def pytorch(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
+def mended(x: Tensor, weight: Tensor, out: Tensor, rows: int, cols: int) -> None:
+    normalise_row[(rows,)](x, weight, out, cols, triton.next_power_of_2(cols), BUG=False, num_warps=8)

@@ -2,6 +2,7 @@
 # Repeats every check that needs a GPU, and writes results/NAME.csv, NAME-validate.csv and NAME-sweep.csv.
 # Usage: check_gpu.sh [FIXTURE_FOLDER...]   Folders are validated beside data/.
 #   STAGES           any of: build validate plans tests large ptx memcheck racecheck bench sweeps python (default: all)
+#   FAMILIES         whose rows the stages validate, bench and sweeps replace (default: all)
 #   RESULTS          the reports' path without .csv (default: results/h100)
 #   WARPGAUGE_BUILD  the build folder (default: build)
 set -euo pipefail
@@ -9,23 +10,40 @@ cd "$(dirname "$0")/.."
 build=${WARPGAUGE_BUILD:-build}
 results=${RESULTS:-results/h100}
 fixtures=(data "$@")
+read -ra families <<<"${FAMILIES:-softmax topk router sse rwkv7}"
 program=$build/warpgauge
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 stage_build() { WARPGAUGE_TARGET=all scripts/build.sh; }
 
+# Replaces the families' rows of a report by those of $scratch/new.csv, so that none of an earlier kernel stays.
+refresh() {
+  local pattern
+  pattern=$(IFS='|' && echo "^(op,|(${families[*]})_)")
+  if [[ -f $1 && $(head -n 1 "$1") == "$(head -n 1 "$scratch/new.csv")" ]]; then
+    grep -vE "$pattern" "$1" >>"$scratch/new.csv" || true
+  elif [[ -f $1 ]] && grep -qvE "$pattern" "$1"; then
+    echo "error: $1 has other columns, so all families must be refreshed" >&2
+    return 1
+  fi
+  mv "$scratch/new.csv" "$1"
+}
+
 # Small cases mostly wait for the host, so the operators run side by side.
 sweep_each() {
-  "$program" list | awk 'NR > 1 { print $1 }' |
+  "$program" list | awk '{ print $1 }' | grep -E "$(IFS='|' && echo "^(${families[*]})_")" |
     xargs -P "$(nproc)" -I {} "$program" validate --sweep --op {} --require-gpu "$@"
 }
 
 stage_validate() {
-  "$program" validate "${fixtures[@]}" --require-gpu --csv "$scratch/all.csv" | tail -n 12
-  sweep_each --csv "$scratch/sweep-{}.csv"
-  tail -qn +2 "$scratch"/sweep-*.csv >>"$scratch/all.csv"
-  mv "$scratch/all.csv" "$results-validate.csv"
+  local files
+  for family in "${families[@]}"; do
+    mapfile -t files < <(find "${fixtures[@]}" -name "${family}_*.h5" | sort)
+    "$program" validate "${files[@]}" --require-gpu --csv "$scratch/new.csv" --merge | tail -n 3
+  done
+  sweep_each --csv "$scratch/new.csv" --merge
+  refresh "$results-validate.csv"
 }
 
 stage_plans() {
@@ -42,8 +60,8 @@ install_package() {
 
 stage_tests() {
   install_package
-  for tests in tests/cli/test_gpu.py tests/python; do
-    WARPGAUGE_BUILD=$build python3 -B -m pytest -q -rs -p no:cacheprovider "$tests" | tee "$scratch/log"
+  for tests in tests/gpu tests/cli/test_torch_operators.py tests/cli/test_problems.py tests/torch; do
+    WARPGAUGE_TEST_GPU=1 WARPGAUGE_BUILD=$build python3 -B -m pytest -q -rs -p no:cacheprovider "$tests" | tee "$scratch/log"
     if tail -n 1 "$scratch/log" | grep -q skipped; then
       echo "error: $tests skipped some tests" >&2
       return 1
@@ -104,26 +122,32 @@ stage_racecheck() {
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 4,1000 --heads 1 --head-dim 64,128 --dtype bf16,fp16 --impl tuned
 }
 
+# The baselines are up to a thousand times slower than our kernels, so they run on one small case.
 stage_bench() {
-  for family in softmax topk router sse rwkv7; do
+  local -A small=(
+    [softmax]="--rows 8192 --cols 1024" [topk]="--rows 8192 --cols 128 --k 4" [router]="--rows 4096 --cols 128 --k 8"
+    [sse]="--tokens 1024 --heads 8 --head-dim 128" [rwkv7]="--tokens 512 --heads 64"
+  )
+  for family in "${families[@]}"; do
     local start=$SECONDS
-    local others=naive,cublas
-    [[ $family == topk ]] && others=naive,cub
-    [[ $family == router ]] && others=naive
-    [[ $family == rwkv7 ]] && others+=,recurrent,chunked
-    "$program" bench "$family" --sample-impl "$others" --require-gpu --csv "$scratch/bench.csv" --merge
+    "$program" bench "$family" --impl tuned --sample --require-gpu --csv "$scratch/new.csv" --merge
+    # shellcheck disable=SC2086
+    "$program" bench "$family" ${small[$family]} --require-gpu --csv "$scratch/new.csv" --merge
     echo "$family took $((SECONDS - start)) s"
   done
-  mv "$scratch/bench.csv" "$results.csv"
+  refresh "$results.csv"
 }
 
-stage_sweeps() { "$program" bench --sweep --sample --require-gpu --csv "$results-sweep.csv"; }
+stage_sweeps() {
+  "$program" bench --sweep "${families[@]}" --sample --require-gpu --csv "$scratch/new.csv"
+  refresh "$results-sweep.csv"
+}
 
 stage_python() {
   install_package
-  scripts/bench_overhead.py
-  scripts/bench_model.py
-  scripts/bench_training.py 8x4096x64x64
+  scripts/benchmarks/bench_overhead.py
+  scripts/benchmarks/bench_model.py
+  scripts/benchmarks/bench_training.py 8x4096x64x64
 }
 
 for stage in ${STAGES:-build validate plans tests large ptx memcheck racecheck bench sweeps python}; do

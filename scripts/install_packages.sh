@@ -10,7 +10,7 @@ fi
 missing=()
 for package in "$@"; do
   # A CMake, compiler or git from elsewhere will do.
-  if [[ $package =~ ^(cmake|g\+\+|make|git)$ ]] && command -v "$package" >/dev/null; then continue; fi
+  if [[ $package =~ ^(cmake|g\+\+|ninja-build|git)$ ]] && command -v "${package%-build}" >/dev/null; then continue; fi
   [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
 done
 ((${#missing[@]} > 0)) || exit 0

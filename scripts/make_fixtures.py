@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import float64_ops
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "reference"))
+import plain_torch
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "apps/python/warpgauge"))
@@ -55,7 +56,7 @@ def softmax_pair(name: str, x: Tensor, backward: bool = True) -> Iterator[Fixtur
     if backward:
         dy = normal(x.dtype, *x.shape)
         yield Fixture(
-            f"softmax_bwd.{name}", {"y": y, "dy": dy}, {"dx": float64_ops.softmax_backward(y, dy).to(x.dtype)}
+            f"softmax_bwd.{name}", {"y": y, "dy": dy}, {"dx": plain_torch.softmax_backward(y, dy).to(x.dtype)}
         )
 
 
@@ -78,7 +79,7 @@ def gpt2_fixtures() -> Iterator[Fixture]:
 
 def topk_fixtures(name: str, x: Tensor, k: int) -> Iterator[Fixture]:
     leaves = as_leaves({"x": x})
-    values, indices = float64_ops.topk(leaves["x"], k)
+    values, indices = plain_torch.topk(leaves["x"], k)
     selected = torch.zeros(x.shape[0], (x.shape[1] + 31) // 32 * 32, dtype=torch.int64).scatter_(1, indices, 1)
     words = (selected.unflatten(1, (-1, 32)) << torch.arange(32)).sum(-1)
     outputs = {"y_vals": values.to(x.dtype), "y_indx": indices.short(), "bitmatrix": words}
@@ -98,7 +99,7 @@ def topk_fixtures(name: str, x: Tensor, k: int) -> Iterator[Fixture]:
 def router_fixtures(name: str, x: Tensor, biased: bool, **parameters: Any) -> Iterator[Fixture]:
     leaves = as_leaves({"x": x})
     bias = {"bias": torch.randn(x.shape[1]) / 10} if biased else {}
-    weights, ids = float64_ops.route(leaves["x"], bias=bias.get("bias"), **parameters)
+    weights, ids = plain_torch.route(leaves["x"], bias=bias.get("bias"), **parameters)
     yield Fixture(f"router_fwd.{name}", {"x": x} | bias, {"weights": weights.float(), "ids": ids.int()}, parameters)
     dweights = torch.randn(weights.shape)
     yield Fixture(
@@ -108,7 +109,7 @@ def router_fixtures(name: str, x: Tensor, biased: bool, **parameters: Any) -> It
         {key: parameters.get(key) for key in ("score", "renormalize", "scale")},
     )
     layout = {"n_cols": x.shape[1], "block": 2 * parameters["k"]}
-    yield Fixture(f"router_blocks.{name}", {"ids": ids.int()}, float64_ops.router_blocks(ids, **layout), layout)
+    yield Fixture(f"router_blocks.{name}", {"ids": ids.int()}, plain_torch.router_blocks(ids, **layout), layout)
 
 
 def sse_fixtures(name: str, dtype: torch.dtype, router: torch.dtype, partitions: int) -> Iterator[Fixture]:
@@ -116,13 +117,13 @@ def sse_fixtures(name: str, dtype: torch.dtype, router: torch.dtype, partitions:
     inputs["e"] = normal(router, 2, 7, partitions)
     leaves = as_leaves(inputs)
     p = leaves["e"].softmax(-1).to(router).double().detach().requires_grad_()
-    *expanded, mask_w, mask_r = float64_ops.sse_expand(leaves["q"], leaves["k"], leaves["v"], leaves["g"], p, 2, 1)
+    *expanded, mask_w, mask_r = plain_torch.sse_expand(leaves["q"], leaves["k"], leaves["v"], leaves["g"], p, 2, 1)
     outputs = {f"{key}_out": tensor.to(inputs[key].dtype) for key, tensor in zip("qkvge", [*expanded, p], strict=True)}
     masks = {"mask_w": mask_w, "mask_r": mask_r}
     yield Fixture(f"sse_fwd.{name}", inputs, outputs | masks, {"num_writer": 2, "num_reader": 1})
     incoming = {"d" + key: normal(tensor.dtype, *tensor.shape) for key, tensor in outputs.items()}
     found = gradients([*expanded, p], list(incoming.values()), leaves | {"e": p})
-    found["de"] = float64_ops.softmax_backward(p, found["de"])
+    found["de"] = plain_torch.softmax_backward(p, found["de"])
     saved = {"q": inputs["q"], "k": inputs["k"], "e_out": outputs["e_out"]}
     yield Fixture(
         f"sse_bwd.{name}",
@@ -148,7 +149,7 @@ def rwkv7_fixtures(
     leaves = as_leaves(inputs)
     a, b = (leaves["a"], leaves["b"]) if dplr else (-leaves["kk"], leaves["kk"] * leaves["a"])
     pieces = [
-        float64_ops.rwkv7(
+        plain_torch.rwkv7(
             [x[:, first:last] for x in (leaves["r"], leaves["w"], leaves["k"], leaves["v"], a, b)],
             state[None],
             keys**-0.5 if dplr else 1,

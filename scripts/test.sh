@@ -4,13 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 python=$(command -v python3 || true)
-if ! "$python" -c 'import h5py, pytest' 2>/dev/null; then
-  scripts/install_packages.sh python3-h5py python3-pytest
+if ! "$python" -c 'import h5py, pytest, yaml' 2>/dev/null; then
+  scripts/install_packages.sh python3-h5py python3-pytest python3-yaml
   python=/usr/bin/python3
-fi
-# Python plug-ins need its shared library, which Debian packs apart from the program.
-if [[ $("$python" apps/python/plugin_host/probe.py) == *"no shared library"* ]]; then
-  scripts/install_packages.sh libpython3-dev
 fi
 scripts/install_packages.sh git
 WARPGAUGE_TARGET=all scripts/build.sh -DWARPGAUGE_TEST_PYTHON="$python" "$@"

@@ -1,32 +1,58 @@
 #!/usr/bin/env python3
-"""Rewrites the tables of README.md and docs/results.md from results/."""
+"""Rewrites the tables of README.md and docs/results.md from results/, and refuses rows of other kernels than these."""
 
 import csv
 import re
 import statistics
+import subprocess
+import sys
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 Row = dict[str, str]
 Key = tuple[str, str, str]
 
 ROOT = Path(__file__).resolve().parent.parent
-FAMILIES = {"softmax": "Softmax", "topk": "Top-k", "router": "Router", "sse": "SSE", "rwkv7": "RWKV-7"}
-PEER_HEADING = "Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up"
+RESULTS = ROOT / "results"
 HEADLINES = re.compile(
     r"softmax_fwd.*cols=50257 bf16|topk_fwd.*=262144 cols=256 k=8 bf16|sse.*tokens=4096 heads=16 head_dim=128"
     r"|rwkv7.*batch=8 tokens=4096 heads=64 head_dim=64 bf16"
 )
 
 
-def timed_cases(path: Path, family: str) -> dict[Key, dict[str, Row]]:
+def read_rows(path: Path) -> list[Row]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def source_hashes() -> dict[str, str]:
+    """By family, as the build works them out."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "build_info.cpp")
+        script = ROOT / "cmake/BuildInfo.cmake"
+        subprocess.run(["cmake", f"-DSOURCE_DIR={ROOT}", f"-DOUTPUT={output}", "-P", script], check=True)
+        return dict(re.findall(r'family == "(\w+)"\) return "(\w+)"', output.read_text()))
+
+
+def refuse_outdated_rows() -> None:
+    hashes, complaints = source_hashes(), []
+    for path in sorted(RESULTS.glob("*.csv")):
+        tuned = [
+            (row["op"].partition("_")[0], row.get("source_hash")) for row in read_rows(path) if row["impl"] == "tuned"
+        ]
+        if outdated := sorted({family for family, digest in tuned if digest != hashes.get(family)}):
+            complaints.append(f"error: {path.name} has outdated rows of {', '.join(outdated)}")
+    if complaints:
+        sys.exit("\n".join([*complaints, "Refresh them as docs/results.md describes."]))
+
+
+def timed_cases(name: str) -> dict[Key, dict[str, Row]]:
     """The timed rows of each case that `tuned` passed, by implementation."""
     cases: dict[Key, dict[str, Row]] = defaultdict(dict)
-    with path.open(newline="") as file:
-        for row in csv.DictReader(file):
-            if row["time_us"] and row["op"].startswith(family):
-                cases[row["op"], row["case"], row["dtype"]][row["impl"]] = row
+    for row in read_rows(RESULTS / name):
+        if row["time_us"]:
+            cases[row["op"], row["case"], row["dtype"]][row["impl"]] = row
     return {key: rows for key, rows in cases.items() if "tuned" in rows}
 
 
@@ -49,55 +75,47 @@ def table(heading: str, lines: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in [cells, ["---"] * len(cells), *lines])
 
 
-def suite_table(family: str) -> str:
-    lines = []
-    for key, rows in timed_cases(ROOT / "results/h100.csv", family).items():
-        tuned = rows["tuned"]
-        baselines = [rows.get("naive"), rows.get("cublas") or rows.get("cub")]
-        speedups = [f"{time_of(row) / time_of(tuned):.1f}×" if row else "" for row in baselines]
-        lines.append([*key, microseconds(tuned), tuned["pct_of_ceiling"], *speedups])
-    return table("Op|Case|Type|µs|% of ceiling|Against naive|Against cuBLAS or CUB", lines)
-
-
-def peer_lines(family: str) -> Iterator[tuple[float, list[str]]]:
-    for key, rows in timed_cases(ROOT / "results/h100-peers.csv", family).items():
-        ours = rows.pop("tuned")
-        if rows:
-            best = min(rows.values(), key=time_of)
-            lead = round(time_of(best) / time_of(ours), 2)
-            shown = f"{lead:.2f}×" if lead >= 1 else f"**{lead:.2f}×**"
-            yield lead, [*key, microseconds(ours), best["impl"], microseconds(best), shown]
-
-
-def family_sections() -> str:
-    sections = []
-    for family, title in FAMILIES.items():
-        tables = suite_table(family), table(PEER_HEADING, [line for _, line in peer_lines(family)])
-        sections.append(f"## {title}\n\n" + ("\n".join(filter(None, tables)) or "Not timed.\n"))
-    return "\n".join(sections)
-
-
-def sweep_table() -> str:
+def tuned_by_op(name: str) -> dict[str, list[Row]]:
     by_op: dict[str, list[Row]] = defaultdict(list)
-    for family in FAMILIES:
-        for (op, _, _), rows in timed_cases(ROOT / "results/h100-sweep.csv", family).items():
-            by_op[op].append(rows["tuned"])
+    for (op, _, _), rows in timed_cases(name).items():
+        by_op[op].append(rows["tuned"])
+    return by_op
+
+
+def shares_table(name: str) -> str:
+    """Without the cases that fit in L2 or take no longer than a launch, where the bandwidth is no limit."""
     lines = []
-    for op, own in by_op.items():
-        worst = min(own, key=share_of)
-        shares = (f"{share:.0f}" for share in (statistics.median(map(share_of, own)), share_of(worst)))
-        lines.append([op, str(len(own)), *shares, f"{worst['case']} {worst['dtype']}"])
-    return table("Op|Shapes|Median, % of ceiling|Worst|The worst shape", lines)
+    for op, rows in tuned_by_op(name).items():
+        if large := [row for row in rows if row["bound"] != "launch" and "fits_in_l2" not in row["flags"]]:
+            worst = min(large, key=share_of)
+            shares = (f"{share:.0f}" for share in (statistics.median(map(share_of, large)), share_of(worst)))
+            lines.append([op, str(len(large)), *shares, f"{worst['case']} {worst['dtype']}"])
+    return table("Op|Cases|Median, % of bandwidth|Worst|The worst case", lines)
 
 
-def headlines() -> str:
-    lines = list(peer_lines(""))
-    chosen = [line for lead, line in lines if HEADLINES.match(" ".join(line[:3])) or lead < 0.99]
-    close = sum(lead == 0.99 for lead, _ in lines)
-    return (
-        table(PEER_HEADING, chosen)
-        + f"\nBold marks a loss. We also lose {close} of the {len(lines)} cases by about 1%.\n"
-    )
+def baselines_table() -> str:
+    lines = []
+    for (op, case, _), rows in timed_cases("h100.csv").items():
+        baselines = [rows.get("naive"), rows.get("cublas") or rows.get("cub")]
+        if any(baselines):
+            speedups = [f"{time_of(row) / time_of(rows['tuned']):.1f}×" if row else "" for row in baselines]
+            lines.append([op, case, microseconds(rows["tuned"]), *speedups])
+    return table("Op|Case|µs|Against naive|Against cuBLAS or CUB", lines)
+
+
+def peers_table(only_headlines: bool) -> str:
+    """A loss is always shown."""
+    lines = []
+    for key, rows in timed_cases("h100-peers.csv").items():
+        ours = rows.pop("tuned")
+        best = min(rows.values(), key=time_of, default=None)
+        if best is None:
+            continue
+        lead = round(time_of(best) / time_of(ours), 2)
+        if not only_headlines or lead < 1 or HEADLINES.match(" ".join(key)):
+            shown = f"{lead:.2f}×" if lead >= 1 else f"**{lead:.2f}×**"
+            lines.append([*key, microseconds(ours), best["impl"], microseconds(best), shown])
+    return table("Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up", lines)
 
 
 def rewrite(path: Path, name: str, contents: str) -> None:
@@ -109,9 +127,13 @@ def rewrite(path: Path, name: str, contents: str) -> None:
 
 
 def main() -> None:
-    rewrite(ROOT / "docs/results.md", "tables", family_sections())
-    rewrite(ROOT / "docs/results.md", "sweeps", sweep_table())
-    rewrite(ROOT / "README.md", "headlines", headlines())
+    refuse_outdated_rows()
+    page = ROOT / "docs/results.md"
+    rewrite(page, "standard cases", shares_table("h100.csv"))
+    rewrite(page, "random shapes", shares_table("h100-sweep.csv"))
+    rewrite(page, "baselines", baselines_table())
+    rewrite(page, "peers", peers_table(only_headlines=False))
+    rewrite(ROOT / "README.md", "headlines", peers_table(only_headlines=True))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from conftest import read_rows, warpgauge
+from program import read_rows, warpgauge
 
 X = np.array([[0, 5, 0, 0, 7, 0]], "f4")
 

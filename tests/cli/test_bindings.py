@@ -3,7 +3,7 @@
 import importlib.util
 
 import pytest
-from conftest import BUILD
+from program import BUILD
 
 MODULES = list((BUILD / "apps/python").glob("_native*.so"))
 pytestmark = pytest.mark.skipif(not MODULES, reason="this build has no Python module")

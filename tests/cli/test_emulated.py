@@ -1,11 +1,11 @@
-"""The GPU kernels' own code, on the emulator. It has no tensor cores, and says nothing about speed."""
+"""The GPU kernels' own code, on the emulator. It says nothing about speed."""
 
 import importlib.util
 import re
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, counts, read_rows, warpgauge
+from program import BUILD, ROOT, counts, read_rows, warpgauge
 
 PROGRAM = "tests/emulator/warpgauge-emulated"
 pytestmark = pytest.mark.skipif(not (BUILD / PROGRAM).exists(), reason="this build has no CUDA")
@@ -58,6 +58,22 @@ def test_the_recurrent_backward_pass_is_exact_under_any_decay():
 def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
     case = ["--tokens", 90, "--heads", 17, "--head-dim", 8, "--sequences", 5, "--tail", 3, "--reverse", "0,1"]
     assert counts(emulated("validate", "--op", "rwkv7_bwd", *case, "--impl", "tuned", "--once")) == (2, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "--tokens 50 --heads 1 --head-dim 64,128 --dtype bf16,fp16",
+        "--tokens 70 --heads 2 --head-dim 24 --value-dim 72 --sequences 3 --tail 5 --reverse 1",
+        "--tokens 70 --heads 1 --values strong_decay,minus_inf_decay,repeated_keys,huge_v,outliers",
+        "--tokens 1000 --heads 1 --head-dim 16",
+        "--tokens 40 --heads 1 --head-dim 40,64 --as-device sm_86",
+    ],
+)
+def test_the_tensor_core_kernels_pass(case):
+    run = ["--op", "rwkv7_fwd,rwkv7_bwd", *case.split(), "--impl", "chunked", "--once", "--csv", "out.csv"]
+    assert counts(emulated("validate", *run))[1:] == (0, 0)
+    assert all(row["kernel"].startswith(("chunked", "relay")) for row in read_rows("out.csv"))
 
 
 def test_another_gpus_plan_differs_and_an_unknown_one_is_refused():

@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from conftest import counts, plugin, read_rows, warpgauge
+from program import counts, plugin, read_rows, warpgauge
 
 CASE = ["--rows", 5, "--cols", 33, "--dtype", "fp32", "--timeout", 2]
 FAULTS = {

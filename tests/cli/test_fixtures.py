@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT, start, warpgauge
+from program import ROOT, start, warpgauge
 
 X = np.random.default_rng(0).integers(-8, 8, (4, 64)) / 4
 Y = np.exp(X) / np.exp(X).sum(-1, keepdims=True)

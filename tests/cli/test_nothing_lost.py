@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -9,8 +10,9 @@ import time
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
+import h5py
 import pytest
-from conftest import plugin, read_rows, start, warpgauge
+from program import plugin, read_rows, start, warpgauge
 
 SMALL = ["bench", "softmax_fwd", "--rows", 2, "--impl", "reference"]
 
@@ -21,12 +23,13 @@ def contents():
 
 @pytest.mark.parametrize("command", ["gen softmax_fwd --rows 2 -o kept", "bench softmax_fwd --rows 2 --csv kept"])
 def test_a_failed_write_leaves_the_earlier_file(command):
-    Path("kept").write_text("earlier")
+    warpgauge(*command.split())
+    before = contents()
     output = warpgauge(
         *command.split(), status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
     )
-    assert "cannot write kept" in output
-    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("kept", "earlier")]
+    assert re.search("cannot write .*kept", output)
+    assert contents() == before
 
 
 def test_an_output_never_replaces_an_input():
@@ -106,9 +109,10 @@ def test_junit_shows_an_interruption_as_an_error():
 
 
 def test_an_interruption_before_any_row_leaves_the_earlier_report():
-    Path("out.csv").write_text("earlier")
+    warpgauge(*SMALL, "--csv", "out.csv")
+    before = contents()
     interrupt(signal.SIGINT, "hang", "--csv", "out.csv")
-    assert contents() == {"out.csv": b"earlier"}
+    assert contents() == before
 
 
 def test_a_closed_pipe_costs_no_row():
@@ -138,3 +142,66 @@ def test_a_full_stdout_is_an_error(command):
     with open("/dev/full", "w") as full:
         process = start(*command, stdout=full, stderr=subprocess.PIPE)
         assert "No space left" in process.communicate()[1] and process.returncode == 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "validate --op softmax_fwd --rows 2 --csv",
+        "validate --op softmax_fwd --rows 2 --json",
+        "validate --op softmax_fwd --rows 2 --junit",
+        "compare a.csv a.csv --json",
+        "compare a.csv a.csv --markdown",
+        "report a.csv -o",
+        "gen softmax_fwd --rows 2 -o",
+    ],
+)
+def test_a_flag_replaces_only_its_own_kind_of_file(command):
+    warpgauge(*SMALL, "--csv", "a.csv")
+    for _ in range(2):
+        warpgauge(*command.split(), "own")
+    with h5py.File("weights.h5", "w") as file:
+        file["x"] = [1.0]
+    texts = {
+        "mine.py": "print(1)\n",
+        "scores.csv": "name,score\n",
+        "list.json": '[{"a": 1}]',
+        "index.html": "<!doctype html>",
+    }
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    before = contents()
+    for name in (*texts, "weights.h5"):
+        assert "would replace" in warpgauge(*command.split(), name, status=2)
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("bench softmax_fwd --rows 2 --impl tuned", 3),
+        ("bench softmax_fwd --rows 2 --impl tuned --shard 1/2", 3),
+        ("bench softmax_fwd --rows 2 --shard 2/2", 0),
+        ("bench softmax_fwd --rows 2", 2),
+        ("validate --op softmax_fwd --rows 2 --impl reference", 2),
+    ],
+)
+def test_a_run_that_measured_less_leaves_the_baseline(command, status):
+    Path("base.csv").write_text(
+        "op,case,dtype,impl,status,time_us,device\nsoftmax_fwd,rows=2 cols=9,bf16,tuned,pass,3,H100\n"
+    )
+    before = contents()
+    warpgauge(*command.split(), "--csv", "base.csv", status=status)
+    assert contents() == before
+
+
+def test_a_merge_keeps_times_titles_and_cells_without_a_heading():
+    warpgauge(*SMALL, "--csv", "out.csv")
+    header, row = Path("out.csv").read_text().splitlines()
+    text = f'"Release 3, nightly"\n\n{header},\n{row},my note\n'
+    Path("out.csv").write_text(text)
+    warpgauge("validate", "--op", *SMALL[1:], "--csv", "out.csv", "--merge")
+    assert Path("out.csv").read_text() == text
+    warpgauge(*SMALL, "--csv", "out.csv", "--merge")
+    lines = Path("out.csv").read_text().splitlines()
+    assert lines[:3] == text.splitlines()[:3] and lines[3].endswith(",my note")

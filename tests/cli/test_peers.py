@@ -4,13 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, read_rows
+from program import BUILD, ROOT, read_rows
 
 PROGRAM = BUILD / "tests/emulator/warpgauge-emulated"
 
 
 @pytest.mark.skipif(not PROGRAM.exists() or importlib.util.find_spec("torch") is None, reason="no CUDA or no PyTorch")
-def test_the_wrapper_keeps_its_flags_and_columns():
+def test_the_wrapper_times_peers_and_replaces_only_a_report():
     Path("cases.csv").write_text(
         "op,case,dtype,impl,status\ntopk_fwd,rows=8 cols=100 k=4,bf16,tuned,pass\nsse_fwd,tokens=3,bf16,tuned,pass\n"
     )
@@ -26,10 +26,13 @@ def test_the_wrapper_keeps_its_flags_and_columns():
         "--program",
         PROGRAM,
     ]
-    subprocess.run([sys.executable, ROOT / "scripts/bench_peers.py", *flags], check=True)
+    subprocess.run([sys.executable, ROOT / "scripts/benchmarks/bench_peers.py", *flags], check=True)
     rows = read_rows("out.csv")
     assert [(row["impl"], row["status"], float(row["time_us"]) > 0) for row in rows] == [
         ("tuned", "pass", True),
         ("pytorch", "pass", True),
     ]
-    assert list(rows[0]) == list(read_rows(ROOT / "results/h100-peers.csv")[0])
+    assert rows[0]["source_hash"]
+    Path("out.csv").write_text("name,score\n")
+    assert subprocess.run([sys.executable, ROOT / "scripts/benchmarks/bench_peers.py", *flags]).returncode == 2
+    assert Path("out.csv").read_text() == "name,score\n"

@@ -1,23 +1,27 @@
 """The project's own rules and examples."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from program import ROOT
 
 
 @pytest.mark.parametrize(
     ("file", "header", "allowed"),
     [
-        ("harness/check/a.h", "harness/model/case.h", True),
-        ("harness/model/a.h", "harness/check/judge.h", False),
-        ("harness/report/a.h", "harness/tensor/tensor.h", False),
-        ("harness/run/a.h", "operators/operators.h", False),
-        ("harness/base/a.h", "harness/base/../run/trial.h", False),
-        ("harness/a.h", "harness/base/text.h", False),
+        ("apps/harness/check/a.h", "harness/model/case.h", True),
+        ("apps/harness/model/a.h", "harness/check/judge.h", False),
+        ("apps/harness/report/a.h", "harness/tensor/tensor.h", False),
+        ("apps/harness/run/a.h", "operators/operators.h", False),
+        ("apps/harness/base/a.h", "harness/base/../run/trial.h", False),
+        ("apps/harness/a.h", "harness/base/text.h", False),
+        ("kernels/router/a.cu", "select/plan.h", True),
+        ("kernels/router/a.cu", "topk/plan.h", False),
+        ("kernels/select/a.cuh", "warpgauge/topk.h", False),
     ],
 )
 def test_the_direction_of_includes_is_checked(file, header, allowed):
@@ -31,3 +35,12 @@ def test_the_example_workflow_keeps_forks_off_the_gpu_runner():
     jobs = re.split(r"^  \w+:$", (ROOT / "examples/github-workflow.yml").read_text(), flags=re.MULTILINE)
     [job] = [job for job in jobs if "self-hosted" in job]
     assert "if: github.event.pull_request.head.repo.full_name == github.repository" in job
+
+
+def test_tables_are_not_written_from_rows_of_other_kernels():
+    for folder in ("cmake", "kernels", "results", "scripts"):
+        shutil.copytree(ROOT / folder, folder)
+    with open("kernels/softmax/plan.cpp", "a") as source:
+        source.write("// Another kernel.\n")
+    done = subprocess.run([sys.executable, "scripts/write_tables.py"], capture_output=True, text=True)
+    assert done.returncode == 1 and re.search("outdated.* softmax", done.stderr)

@@ -1,15 +1,18 @@
 """Kernels and operators in Python, on the CPU."""
 
 import json
+import os
 import re
+import resource
 import shlex
+import subprocess
 import textwrap
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT, counts, plugin, read_rows, warpgauge
+from program import BUILD, ROOT, counts, plugin, read_rows, rows_of, statuses, warpgauge
 
 HEADER = "import ctypes, os, sys, time\nimport numpy as np\nfrom warpgauge.plugin import *\n"
 SOFTMAX = """
@@ -33,11 +36,6 @@ SMALL = ["--rows", 5, "--cols", 33, "--dtype", "fp32"]
 def write(*sources, name="mine.py"):
     Path(name).write_text(HEADER + "".join(map(textwrap.dedent, sources)))
     return ["--plugin", name]
-
-
-def rows_of(*arguments, status=0):
-    warpgauge(*arguments, "--csv", "out.csv", status=status)
-    return {row["impl"]: row for row in read_rows("out.csv")}
 
 
 def test_kernels_write_or_return_their_outputs():
@@ -94,7 +92,7 @@ def test_each_fault_costs_one_row_and_shows_where():
     assert (rows["right"]["status"], rows["skips"]["status"], rows["skips"]["detail"]) == ("pass", "skipped", "no")
     for name, (_, symptom) in faults.items():
         assert rows[name]["status"] == "fail" and re.search(symptom, rows[name]["detail"], re.DOTALL), rows[name]
-        assert "<warpgauge" not in rows[name]["detail"]
+        assert "warpgauge/plugin" not in rows[name]["detail"]
 
 
 def test_tuning_and_set_up_are_not_timed_and_cannot_do_the_work():
@@ -140,7 +138,7 @@ def test_tuning_and_set_up_are_not_timed_and_cannot_do_the_work():
         ("@operator(inputs={'x': 'a,b'}, outputs={'y': 'a'})\ndef f(x): pass", r"mine.py:4: an axis is written"),
         ("@operator(inputs={'x': 'a'}, outputs={'y': 'a'})\ndef f(z): pass", r"mine.py:4: the signature of f has 'z'"),
         ("@operator(inputs={'x': 'a'}, outputs={'y': 'a'}, cases=['b=1'])\ndef f(x): pass", r"mine.py:4: the case"),
-        ("@operator(inputs={'x': 'seed'}, outputs={'y': 'seed'})\ndef f(x): pass", r"mine.py:4: --seed is a flag"),
+        ("@operator(inputs={'x': Tensor('a', 'fp24')}, outputs={'y': 'a'})\ndef f(x): pass", r"mine.py:4: .*'fp24'"),
         ("@operator(inputs={'x': 'a'}, outputs={'y': 'a'})\ndef softmax(x): pass", r"mine.py:4: there is already"),
         ("@operator(inputs={'x': Tensor('a', 'int32')}, outputs={'y': 'a'})\ndef f(x): pass", r"mine.py:4: .*`below`"),
     ],
@@ -170,8 +168,8 @@ def test_a_declared_operator_has_every_verb():
     row = rows_of("bench", "rms_norm", *mine)["right"]
     assert (row["case"], int(row["bytes"])) == ("rows=64 cols=512", 2 * (2 * 64 * 512 + 512))
     assert float(row["tflop_per_s"]) == pytest.approx(4 * 64 * 512 / float(row["time_us"]) / 1e6, rel=0.01)
-    warpgauge("compare", "out.csv", "out.csv")
-    warpgauge("report", "out.csv", "-o", "page.html")
+    warpgauge("compare", "rows.csv", "rows.csv")
+    warpgauge("report", "rows.csv", "-o", "page.html")
     assert "rms_norm" in Path("page.html").read_text()
 
 
@@ -305,3 +303,141 @@ def test_an_omitted_output_is_named_and_the_others_are_judged():
         ("fail", False),
     ]
     assert "it takes no input lengths" in warpgauge("validate", *case, "--lengths", 1, "--impl", "by_value", status=2)
+
+
+def test_an_axis_may_be_named_like_a_flag():
+    mine = write("@operator(inputs={'x': 'seed offset'}, outputs={'y': 'seed offset'})\ndef op(x): return 2 * x")
+    assert rows_of("bench", "op", "--axis-seed", 3, "--offset", 5, *mine)["reference"]["case"] == "seed=3 offset=5"
+
+
+def test_a_plugin_can_do_what_python_can():
+    Path("é").mkdir()
+    mine = write(
+        SOFTMAX,
+        """
+        import h5py, ssl
+        print("loading")
+        @kernel("softmax_fwd", device="cpu")
+        def chatty(x):
+            print("µs", os.environ["BENCHMARK_FORMAT"])
+            os.write(1, b"from C")
+            os.chdir("/")
+            return softmax(x)
+        """,
+        name="é/mine.py",
+    )
+    for name in "ab":
+        warpgauge("gen", "softmax_fwd", *SMALL, "-o", f"{name}.h5")
+    bare = {"PATH": os.environ["PATH"], "BENCHMARK_FORMAT": "bad", "CUDA_VISIBLE_DEVICES": ""}
+    command = [BUILD / "warpgauge", "validate", "a.h5", "b.h5", *mine, "--impl", "chatty", "--json", "/dev/stdout"]
+    done = subprocess.run(command, env=bare, capture_output=True, encoding="utf-8")
+    assert [row["status"] for row in json.loads(done.stdout)] == ["pass", "pass"] and "µs bad" in done.stderr
+
+
+def test_a_result_that_works_only_when_it_is_read_does_not_count():
+    mine = write(
+        SOFTMAX,
+        """
+        class Later:
+            def __init__(self, x): self.x = x
+            def __array__(self, dtype=None, copy=None): return softmax(self.x)
+        class Slow(dict):
+            def items(self): return time.sleep(0.02) or super().items()
+        @kernel("softmax_fwd", device="cpu")
+        def lazy(x): return Later(x)
+        @kernel("softmax_fwd", device="cpu")
+        def slow_to_unpack(x): return Slow(y=softmax(x))
+        """,
+    )
+    rows = rows_of("bench", "softmax_fwd", *SMALL, *mine, "--impl", "lazy,slow_to_unpack", status=1)
+    assert "only a plain array" in rows["lazy"]["detail"] and float(rows["slow_to_unpack"]["time_us"]) > 20_000
+
+
+def test_each_output_has_the_tolerance_of_its_own_type():
+    mine = write(
+        """
+        @operator(inputs={"g": "n", "p": Tensor("n", "fp32")}, outputs={"next": Tensor("n", "fp32")}, cases=["n=5000"],
+                  generate=lambda rng, n: {"p": 16384 + rng.random(n)})
+        def step(g, p): return np.cos(p) - 1e-3 * g
+        @kernel("step", device="cpu")
+        def right(g, p): return np.cos(p) - np.float32(1e-3) * g
+        @kernel("step", device="cpu")
+        def idle(p): return np.cos(p)
+        @kernel("step", device="cpu")
+        def zeros(p): return 0 * p
+        """
+    )
+    rows = rows_of("validate", "--op", "step", *mine, "--impl", "right,idle,zeros", status=1)
+    assert (
+        statuses(rows) == {"right": "pass", "idle": "fail", "zeros": "fail"}
+        and "--allow tf32" in rows["idle"]["detail"]
+    )
+
+
+def test_the_sweep_varies_the_values():
+    mine = write(
+        """
+        @operator(inputs={"x": "rows cols"}, outputs={"y": "rows"}, cases=["rows=8 cols=64"], dtypes=["fp32"])
+        def logsumexp(x): return x.max(-1) + np.log(np.exp(x - x.max(-1, keepdims=True)).sum(-1))
+        @kernel("logsumexp", device="cpu")
+        def overflows(x): return np.log(np.exp(x).sum(-1))
+        """
+    )
+    warpgauge("validate", "--sweep", "--op", "logsumexp", *mine, "--impl", "overflows", "--csv", "out.csv", status=1)
+    failures = {row["case"].split("values=")[-1] for row in read_rows("out.csv") if row["status"] == "fail"}
+    assert failures == {"large", "offset"}
+
+
+def test_a_constant_answer_is_vacuous_but_one_that_ignores_scale_is_not():
+    mine = write(
+        """
+        @operator(inputs={"x": "n", "w": "n"}, outputs={"y": "n"}, cases=["n=40"],
+                  generate=lambda n: {"w": np.zeros(n)})
+        def product(x, w): return x * w
+        @kernel("product", device="cpu")
+        def idle(y): y[...] = 0
+        @operator(inputs={"x": "n"}, outputs={"y": Tensor("n", "bool")}, cases=["n=40"],
+                  generate=lambda rng, n: {"x": rng.standard_normal(n)})
+        def positive(x): return x > 0
+        @kernel("positive", device="cpu")
+        def same(x): return x > 0
+        """
+    )
+    output = warpgauge("validate", "--op", "product", *mine, "--junit", "out.xml", status=2)
+    assert "flagged: 2 vacuous" in output and 'name="flags" value="vacuous"' in Path("out.xml").read_text()
+    assert rows_of("validate", "--op", "positive", *mine)["same"]["flags"] == ""
+
+
+def test_every_failure_gets_a_dump_that_replays_it():
+    mine = write(
+        SOFTMAX,
+        """
+        @kernel("softmax_fwd", device="cpu")
+        def dense_only(x):
+            return softmax(np.lib.stride_tricks.as_strided(x, x.shape, (4 * x.shape[1], 4)))
+        @kernel("softmax_fwd", device="cpu")
+        def not_in_place(x, y):
+            y[...] = 0
+            y[...] = softmax(x)
+        @kernel("softmax_fwd", device="cpu")
+        def crashes_if_moved(x):
+            return ctypes.string_at(8) if x.ctypes.data % 16 else softmax(x)
+        """,
+    )
+    for name, layout in {
+        "dense_only": "--in-padding",
+        "not_in_place": "--in-place",
+        "crashes_if_moved": "--offset",
+    }.items():
+        for seed in (1, 2):
+            run = ["--op", "softmax_fwd", *SMALL, layout, 1, "--seed", seed, *mine, "--impl", name]
+            assert "saved as" in warpgauge("validate", *run, "--dump", name, status=1)
+        assert counts(warpgauge("validate", name, *mine, "--impl", name, status=1)) == (0, 2, 0)
+        assert counts(warpgauge("validate", name, "--impl", "reference")) == (2, 0, 0)
+
+
+def test_a_dump_that_cannot_be_written_keeps_its_failure():
+    mine = write("@kernel('softmax_fwd', device='cpu')\ndef wrong(x): return x")
+    run = ["validate", "--op", "softmax_fwd", *SMALL, *mine, "--impl", "wrong", "--dump", "dumps"]
+    output = warpgauge(*run, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
+    assert re.search("disagrees with the reference.*not saved: cannot write", output)

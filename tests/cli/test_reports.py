@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, read_rows, warpgauge
+from program import ROOT, read_rows, warpgauge
 
 ROW = {
     "op": "softmax_fwd",
@@ -135,7 +135,70 @@ def test_page_is_self_contained_and_keeps_text_as_text():
 
 def test_committed_results_open():
     results = ROOT / "results"
-    warpgauge("report", *results.glob("*.csv"), "-o", "out.html")
+    warpgauge("report", results, "-o", "out.html")
     assert "no regression" in warpgauge("compare", results / "h100.csv", results / "h100.csv")
     warpgauge("report", results / "h100.csv", "--op", "softmax_fwd", "-o", "out.svg")
     assert ET.parse("out.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"time_us": 200}, {"impl": "renamed"}, {"time_us": ""}, {"status": "skipped", "time_us": ""}]
+)
+@pytest.mark.parametrize("base_time", [100, ""])
+def test_the_page_has_the_gates_verdict(change, base_time):
+    write("base.csv", {"time_us": base_time})
+    write("new.csv", change)
+    passes = "no regression" in warpgauge("compare", "base.csv", "new.csv", status=None)
+    warpgauge("report", "base.csv", "new.csv", "-o", "out.html")
+    assert ("<h1 class=good>" in Path("out.html").read_text()) == passes
+
+
+def test_a_row_that_the_baseline_skipped_is_named_in_every_output():
+    write("base.csv", STEADY, {"status": "skipped", "time_us": ""})
+    write("new.csv", STEADY, {"flags": "biased"})
+    output = warpgauge("compare", "base.csv", "new.csv", "--json", "out.json", "--markdown", "out.md")
+    worst = json.loads(Path("out.json").read_text())[0]
+    assert (worst["verdict"], worst["flags"]) == ("not gated", ["biased"])
+    for text in (output, Path("out.md").read_text()):
+        assert "is not gated" in text and "flagged: 1 biased" in text
+    assert "is not gated" in worst["warnings"][0]
+
+
+def test_rs_word_for_an_empty_cell_is_read():
+    write("base.csv", STEADY, {"noise_pct": "NA", "flags": "NA", "pct_of_ceiling": "#N/A"})
+    assert warpgauge("compare", "base.csv", "base.csv").strip() == "no regression (2 same; threshold 5%)"
+
+
+def test_a_shard_whose_cases_were_all_skipped_checked_nothing():
+    assert "nothing was checked" in warpgauge("bench", "softmax_fwd", "--rows", 10**6, "--shard", "1/1", status=2)
+
+
+@pytest.mark.parametrize(("case", "cause"), [("", "the case is empty"), ("rows=1 rows=2", "sets rows twice")])
+def test_a_report_must_name_its_cases(case, cause):
+    write("in.csv", {"case": case})
+    assert cause in warpgauge("bench", "--cases", "in.csv", status=2)
+
+
+def test_the_cases_of_a_long_report_are_read_quickly():
+    write("in.csv", *({"case": f"rows=1 cols={cols}"} for cols in range(1, 30001)))
+    assert "1 passed" in warpgauge(
+        "bench", "--cases", "in.csv", "--impl", "reference", "--shard", "1/30000", timeout=20
+    )
+
+
+def test_the_page_draws_each_kernel_on_the_roofline():
+    roofline = {
+        "tflop_per_s": 600,
+        "ceiling_gb_per_s": 3000,
+        "ceiling_tflop_per_s": 750,
+        "pct_of_roofline": 80,
+        "bound": "compute",
+    }
+    Path("in.csv").write_text(",".join(ROW | roofline) + "\n")
+    with open("in.csv", "a") as file:
+        for change in ({}, {"impl": "adds", "tflop_per_s": "", "ceiling_tflop_per_s": "", "bound": "memory"}):
+            print(*(ROW | roofline | change).values(), sep=",", file=file)
+    warpgauge("report", "in.csv", "-o", "out.html")
+    warpgauge("report", "in.csv", "--roofline", "-o", "out.svg")
+    assert Path("out.svg").read_text() in Path("out.html").read_text() and "750 TFLOP/s" in Path("out.svg").read_text()
+    assert len(ET.parse("out.svg").findall("{*}circle")) == 2

@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, counts, read_rows, warpgauge
+from program import ROOT, counts, read_rows, warpgauge
 
 OPS = [line.split()[0] for line in warpgauge("list").splitlines()[1:]]
 

@@ -61,11 +61,14 @@ Expectations router_backward_reference(const Part& problem, const Tensors& /*obs
   const reference::GateGradient terms = reference::gate_backward(x, ids, dweights, gate_of(problem));
   // What fp32 loses of the terms, which is all that remains where one expert has nearly the whole weight.
   const reference::GateGradient sizes = reference::gate_backward(x, ids, dweights.cwiseAbs(), gate_of(problem));
+  Matrix slack = 0x1p-18 * sizes.through_sum.cwiseAbs();
+  // The promise is that the divisor's 1e-20 is nothing, even in a row whose other terms cancel.
+  if (problem.parameter("unbiased", 0) != 0) slack.colwise() += 0x1p-40 * dweights.cwiseAbs().rowwise().sum();
   return {{"dx",
            {.want = with_padding(problem, terms.direct - terms.through_sum),
             .slice_axes = {0},
             .scale_is_rms = true,
-            .slack = with_padding(problem, 0x1p-18 * sizes.through_sum.cwiseAbs()).values}}};
+            .slack = with_padding(problem, slack).values}}};
 }
 
 Expectations router_blocks_reference(const Part& problem, const Tensors& observed) {

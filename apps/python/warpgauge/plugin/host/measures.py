@@ -66,9 +66,10 @@ class Target:
         position = -max(one[:2] for one in surveys)[1]
         worst = [position // stride % size for stride, size in zip(strides, shape, strict=True)]
         spans = [one[3] for one in surveys if one[3]] or [[(index, index) for index in worst]]
+        names = axes or [f"axis {axis}" for axis in range(len(shape))]
         ranges = [
-            f"{axes[axis] if axes else f'axis {axis}'} {min(s[axis][0] for s in spans)}..{max(s[axis][1] for s in spans)}"
-            for axis in range(len(shape))
+            f"{axis} {min(span[at][0] for span in spans)}..{max(span[at][1] for span in spans)}"
+            for at, axis in enumerate(names)
         ]
         values = [_shown(one.reshape(shape)[tuple(worst)]) for one in (got, self.truth)]
         return (

@@ -261,8 +261,9 @@ class TorchCase(Case):
     def solve(self, request: Request) -> None:
         given = partial(self._tensors, request["inputs"], self.inputs)
         with blaming("reference"):
-            for name, x in self.solver.truth(lambda: {name: x.clone() for name, x in given().items()}).items():
-                assign(as_tensor(request["outputs"][name]), x)
+            truths = self.solver.truth(lambda: {name: x.clone() for name, x in given().items()})
+        for name, truth in truths.items():
+            assign(as_tensor(request["outputs"][name]), truth)
 
     def work(self) -> dict[str, Any]:
         op, like = self.op, self.solver.like

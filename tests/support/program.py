@@ -1,3 +1,5 @@
+"""Runs the built program."""
+
 import csv
 import os
 import re
@@ -48,6 +50,12 @@ def plugin(name):
     return path
 
 
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def rows_of(*arguments, status=0, **options):
+    """The rows of a run, by implementation."""
+    Path("rows.csv").unlink(missing_ok=True)
+    warpgauge(*arguments, "--csv", "rows.csv", status=status, **options)
+    return {row["impl"]: row for row in read_rows("rows.csv")}
+
+
+def statuses(rows):
+    return {name: row["status"] for name, row in rows.items()}

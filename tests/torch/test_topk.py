@@ -1,16 +1,16 @@
 import pytest
 import torch
 import torch.distributed as dist
-from conftest import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients
+from device import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients
 
-import float64_ops
+import plain_torch
 import warpgauge
 
 pytestmark = needs_kernels
 
 
 def check_tables(result, x, k):
-    indices = float64_ops.top_columns(x, k)
+    indices = plain_torch.top_columns(x, k)
     words = result.mask.storage.data.view(torch.int32)
     bits = (words[..., None] >> torch.arange(32, device=DEVICE) & 1).flatten(1)
     order = indices.flatten().argsort(stable=True)
@@ -46,7 +46,7 @@ def gather_as_rank(rank, store):
     mine = whole.chunk(2)[rank]
     check_tables(warpgauge.topk(mine, 3, all_gather=True), whole, 3)
     values, dx = outputs_and_gradients(lambda x: [warpgauge.topk(x, 3, all_gather=True).vals], [mine])
-    want_values, want_dx = outputs_and_gradients(lambda x: float64_ops.topk(x, 3)[:1], [whole])
+    want_values, want_dx = outputs_and_gradients(lambda x: plain_torch.topk(x, 3)[:1], [whole])
     assert_close([values, dx], [want_values, 2 * want_dx.chunk(2)[rank]], 1e-5)
     dist.destroy_process_group()
 
@@ -74,7 +74,7 @@ def test_an_index_out_of_range_does_not_wrap_into_it():
 def test_a_vocabulary_with_leading_axes_and_lengths():
     x, lengths = normal(2, 2, 50257), torch.tensor([[50257, 40000], [70, 3]], device=DEVICE)
     result = warpgauge.topk(x, 50, False, lengths=lengths, bitmatrix=False)
-    want = float64_ops.top_columns(
+    want = plain_torch.top_columns(
         x.masked_fill(torch.arange(50257, device=DEVICE) >= lengths[..., None], -torch.inf), 50
     )
     want[1, 1, 3:] = -1

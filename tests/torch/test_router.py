@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import DEVICE, assert_close, needs_kernels, normal
+from device import DEVICE, assert_close, needs_kernels, normal, outputs_and_gradients
 
-import float64_ops
+import plain_torch
 import warpgauge
 
 pytestmark = needs_kernels
@@ -58,7 +58,7 @@ def test_routes_as_transformers_does(model):
 @pytest.mark.parametrize(("tokens", "block"), [(0, 4), (1, 1), (37, 16), (3000, 64)])
 def test_the_block_layout(tokens, block):
     ids = warpgauge.route(normal(tokens, 60), 4, n_rows=tokens * 9 // 10).ids
-    want = float64_ops.router_blocks(ids.cpu(), 60, block)
+    want = plain_torch.router_blocks(ids.cpu(), 60, block)
     for dtype in (torch.int32, torch.int64):
         got = warpgauge.router_blocks(ids.to(dtype), n_cols=60, block=block)._asdict()
         assert all(torch.equal(got[name].cpu(), want[name]) for name in want)
@@ -75,3 +75,16 @@ def test_the_block_layout(tokens, block):
 def test_bad_parameters_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         warpgauge.route(normal(3, 16), **options)
+
+
+@pytest.mark.parametrize("logit", [-torch.inf, -80, -47, -20])
+@pytest.mark.parametrize("renormalize", [True, False])
+def test_the_gradient_is_that_of_the_weights_when_a_bias_picks_faint_experts(logit, renormalize):
+    x, bias = normal(5, 64, dtype=torch.float32), torch.zeros(64, device=DEVICE)
+    x[:, :4] += logit
+    bias[:4] = 5
+    got = outputs_and_gradients(lambda x: warpgauge.route(x, 4, bias=bias, renormalize=renormalize)[:1], [x])
+    ids = warpgauge.route(x, 4, bias=bias).ids
+    want = outputs_and_gradients(lambda x: [plain_torch.router_weights(x, ids, "softmax", renormalize)], [x.double()])
+    for one, other in zip(got, want, strict=True):
+        torch.testing.assert_close(one.double(), other, rtol=1e-3, atol=1e-4 * float(want[0].abs().max()) + 1e-37)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from conftest import assert_close, needs_gpu, needs_kernels, outputs_and_gradients
+from device import assert_close, needs_gpu, needs_kernels, outputs_and_gradients
 from functions import FUNCTIONS, each_function
 
 pytestmark = needs_kernels

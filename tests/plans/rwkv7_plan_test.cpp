@@ -98,7 +98,9 @@ TEST(Rwkv7Plan, SplitsPackedSequencesUnlessTheyAreManyAndShort) {
 }
 
 TEST(Rwkv7Plan, RunsSegmentsInSeriesWhereTheLastWaveWouldBeNearlyEmpty) {
-  for (const auto& [name, device] : kKnownDevices) {
+  for (auto [name, device] : kKnownDevices) {
+    // Where memory is the limit, a nearly empty wave has it all to itself, and little is lost.
+    device.memory_bytes_per_cycle = std::max(device.memory_bytes_per_cycle, 12 * device.multiprocessors);
     for (const int waves : {1, 2}) {
       const Rwkv7Inputs in = forward(1, 8192, waves * device.multiprocessors + 4, 128).in;
       for (const TimeSplit& split : {forward_split(in, device), backward_split(in, device)}) {

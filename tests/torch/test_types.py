@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 import torch
-from conftest import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients, rwkv7_inputs
+from device import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients, rwkv7_inputs
 from functions import each_function
 
-import float64_ops
+import plain_torch
 import warpgauge
 
 pytestmark = needs_kernels
@@ -45,7 +45,7 @@ def test_softmax_is_fp32_under_autocast_and_quacks_functions_are_not():
         y = warpgauge.softmax_fwd(x)
         dx = warpgauge.softmax_bwd(dy, y)
     assert y.dtype == dx.dtype == x.dtype
-    assert_close([y, dx], [x.double().softmax(-1), float64_ops.softmax_backward(y, dy)], 8e-3)
+    assert_close([y, dx], [x.double().softmax(-1), plain_torch.softmax_backward(y, dy)], 8e-3)
 
 
 @needs_gpu

@@ -9,15 +9,18 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial, wraps
+from functools import cache, partial
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import float64_ops
 from warpgauge.plugin import Skip, kernel
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "reference"))
+import plain_torch
 
 Function = Callable[..., Any]
 Tensors = Sequence[Tensor]
@@ -30,24 +33,12 @@ def imported(name: str) -> ModuleType:
         raise Skip(f"missing: {error}") from None
 
 
-@lru_cache(maxsize=1)
-def compiled(function: Function, _case: str) -> Function:
-    """Afresh for each case, as PyTorch stops compiling a function after a few shapes."""
-    torch.compiler.reset()
-    return torch.compile(function, dynamic=False)
-
-
 def in_pytorch(op: str, omits: Sequence[str] = ()) -> Callable[[Function], Function]:
     """Declares a function twice: as it is, and compiled."""
 
     def declare(function: Function) -> Function:
-        @wraps(function)
-        def set_up(**given: Any) -> Function:
-            case = [(one.shape, one.dtype) if isinstance(one, Tensor) else one for one in given.values()]
-            return partial(compiled(function, str(case)), **given)
-
         kernel(op, name="pytorch", omits=omits)(function)
-        kernel(op, name="torch_compile", omits=omits, setup=True)(set_up)
+        kernel(op, name="torch_compile", omits=omits)(torch.compile(function, dynamic=False))
         return function
 
     return declare
@@ -131,7 +122,7 @@ def route(
     renormalize: bool = True,
     scale: float = 1,
 ) -> Tensors:
-    scores = float64_ops.SCORES[score](x.float())
+    scores = plain_torch.SCORES[score](x.float())
     keys = scores if bias is None else scores + bias
     if groups_kept not in (None, groups):
         grouped = keys.unflatten(1, (groups, -1))
@@ -146,7 +137,7 @@ def route(
 @in_pytorch("sse_fwd")
 def sse(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Tensors:
     p = e.softmax(-1)
-    *expanded, mask_w, mask_r = float64_ops.sse_expand(q, k, v, g, p, num_writer, num_reader)
+    *expanded, mask_w, mask_r = plain_torch.sse_expand(q, k, v, g, p, num_writer, num_reader)
     return *expanded, p, mask_w, mask_r
 
 
@@ -198,7 +189,7 @@ def rwkv7_step(
 ) -> Tensors:
     if T != 1:
         raise Skip("plain PyTorch runs RWKV-7 only for decoding")
-    o, state = float64_ops.rwkv7([x.float() for x in (r, w, k, v, -kk, kk.float() * a)], initial_state, 1)
+    o, state = plain_torch.rwkv7([x.float() for x in (r, w, k, v, -kk, kk.float() * a)], initial_state, 1)
     return o.to(v.dtype), state
 
 

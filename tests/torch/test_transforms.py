@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from conftest import assert_close, needs_kernels, normal
+from device import assert_close, needs_kernels, normal
 from functions import FUNCTIONS, each_function
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import warpgauge
 
@@ -77,6 +78,8 @@ JACOBIANS = {
     "hessian": lambda f, x: hessian(cubed(f))(x),
     "jacfwd_twice": lambda f, x: jacfwd(jacfwd(f))(x),
     "jacrev_twice": lambda f, x: jacrev(jacrev(f))(x),
+    "jacfwd_of_hessian": lambda f, x: jacfwd(hessian(cubed(f)))(x),
+    "jvp_three_times": lambda f, x: along(along(along(f)))(x),
     "jacrev_of_hessian": lambda f, x: jacrev(hessian(cubed(f)))(x),
 }
 
@@ -85,12 +88,6 @@ JACOBIANS = {
 def test_softmax_has_higher_derivatives(transform):
     x = normal(2, 5, dtype=torch.float32)
     assert_close([transform(warpgauge.softmax, x)], [transform(lambda x: x.softmax(-1), x)], 1e-4)
-
-
-def test_softmax_refuses_what_pytorch_would_get_wrong():
-    for third in (jacfwd(hessian(cubed(warpgauge.softmax))), along(along(along(warpgauge.softmax)))):
-        with pytest.raises(NotImplementedError, match="no third derivative"):
-            third(normal(2, 5))
 
 
 @pytest.mark.parametrize("name", ["topk", "route", "sse", "chunk", "mul_recurrent"])
@@ -103,7 +100,41 @@ def test_the_others_refuse_them(name, transform):
         transform(lambda x: ours(*others, x)[0], last)
 
 
-def test_the_bare_op_refuses_tangents():
-    for transform in (HIGHER["jvp"], with_dual):
-        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
-            transform(torch.ops.warpgauge.softmax, normal(2, 5))
+def vjp_without_a_graph(function, x):
+    y, pull_back = torch.func.vjp(function, x)
+    with torch.no_grad():
+        return pull_back(y.cos())[0]
+
+
+def through_a_zero_gradient(function, x):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(torch.sgn(function(x)).sum(), x)[0] + 1
+
+
+USES = {
+    "vjp_without_a_graph": vjp_without_a_graph,
+    "zero_gradient": through_a_zero_gradient,
+    "vectorised_jacobian": lambda f, x: torch.autograd.functional.jacobian(
+        lambda x: f(x).flatten()[:3], x, vectorize=True
+    ),
+    "traced_before_dispatch": lambda f, x: make_fx(lambda x: f(x), pre_dispatch=True)(x)(x / 2),
+    "negated_view": lambda f, x: f(torch._neg_view(x)),
+    "functionalised": lambda f, x: torch.func.functionalize(f)(x),
+    "compiled_vmap": lambda f, x: torch.compile(vmap(f), backend="aot_eager", fullgraph=True)(torch.stack([x, x / 2])),
+}
+
+
+@each_function
+@pytest.mark.parametrize("use", USES.values(), ids=USES.keys())
+def test_each_function_acts_as_pytorchs_own(ours, exact, make_inputs, use):
+    *others, last = make_inputs()
+    torch.compiler.reset()
+    got = use(lambda x: ours(*others, x)[0], last)
+    assert_close([got], [use(lambda x: exact(*widened(others), x)[0], last.double())], 2e-2)
+
+
+@each_function
+def test_vmap_takes_an_empty_batch(ours, exact, make_inputs):
+    inputs = make_inputs()
+    outputs = vmap(lambda *x: list(ours(*x)))(*(x.new_empty(0, *x.shape) for x in inputs))
+    assert [one.shape for one in outputs] == [(0, *one.shape) for one in ours(*inputs)]

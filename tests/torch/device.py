@@ -11,7 +11,6 @@ import torch
 ROOT = Path(__file__).resolve().parents[2]
 EMULATED = os.environ.get("WARPGAUGE_EMULATED")
 DEVICE = "cpu" if EMULATED else "cuda"
-sys.path.insert(0, str(ROOT / "scripts"))
 
 if EMULATED:
     [library] = Path(EMULATED, "tests/emulator").glob("_native*.so")
@@ -49,8 +48,3 @@ def outputs_and_gradients(function, inputs):
 def assert_close(got, want, tolerance):
     for index, (one, other) in enumerate(zip(got, want, strict=True)):
         assert (one.double() - other.double()).norm() <= tolerance * other.double().norm(), f"tensor {index}"
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)

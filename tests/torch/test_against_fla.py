@@ -1,13 +1,13 @@
 """Holds the RWKV-7 functions against flash-linear-attention, whose first calls take minutes to tune."""
 
 import pydoc_data.topics
+from contextlib import ExitStack
 
 import pytest
 import torch
-from conftest import DEVICE, assert_close, needs_gpu, normal, outputs_and_gradients, rwkv7_inputs
+from device import DEVICE, assert_close, needs_gpu, normal, outputs_and_gradients, rwkv7_inputs
 
 import warpgauge
-from fla_model import small_model, switched
 
 pytestmark = needs_gpu
 fla = pytest.importorskip("fla.ops.rwkv7")
@@ -15,6 +15,20 @@ fla = pytest.importorskip("fla.ops.rwkv7")
 WIDTH, TOKENS, BATCH, STEPS = 256, 256, 8, 30
 # Our error may be this many times upstream's, plus this share of the gradient.
 MARGIN, FLOOR = 1.5, 0.01
+
+
+def small_model():
+    models = pytest.importorskip("fla.models")
+    return models.RWKV7ForCausalLM(models.RWKV7Config(hidden_size=WIDTH, num_hidden_layers=2, vocab_size=256)).to(
+        DEVICE
+    )
+
+
+def switched():
+    warpgauge.patch_fla()
+    stack = ExitStack()
+    stack.callback(warpgauge.unpatch_fla)
+    return stack
 
 
 def test_recurrent_forms_agree_on_packed_sequences():
@@ -57,7 +71,7 @@ def further_than_upstream(model, tokens):
 
 def test_gradients_are_as_close_to_fp32_as_upstreams(monkeypatch):
     text = torch.tensor(list("".join(pydoc_data.topics.topics.values()).encode()), device=DEVICE)
-    model = small_model(WIDTH, 2, DEVICE).train()
+    model = small_model().train()
     optimiser = torch.optim.AdamW(model.parameters(), 1e-3)
     for step, starts in enumerate(torch.randint(len(text) - TOKENS, (STEPS, BATCH, 1), device=DEVICE)):
         tokens = text[starts + torch.arange(TOKENS, device=DEVICE)]
@@ -74,7 +88,7 @@ def test_gradients_are_as_close_to_fp32_as_upstreams(monkeypatch):
 
 @torch.no_grad()
 def test_generation_gives_matching_logits():
-    model = small_model(WIDTH, 2, DEVICE).eval()
+    model = small_model().eval()
     for parameter in model.parameters():
         if not parameter.any():
             parameter.normal_(0, 0.05)

@@ -26,7 +26,7 @@ foreach(call DeviceSynchronize GetDeviceCount StreamCreateWithFlags StreamWaitEv
 endforeach()
 set_target_properties(emulator emulated_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 
-add_program(warpgauge-emulated emulator emulated_kernels)
+add_program(warpgauge-emulated ${CMAKE_CURRENT_BINARY_DIR} emulator emulated_kernels)
 target_sources(warpgauge-emulated_library PRIVATE backend.cpp)
 
 if(WARPGAUGE_PYTHON)

@@ -14,12 +14,8 @@ from pathlib import Path
 Row = dict[str, str]
 
 HERE = Path(__file__).resolve().parent
-COLUMNS = (
-    "op,case,dtype,impl,status,time_us,noise_pct,gb_per_s,tflop_per_s,pct_of_ceiling,vs_naive,vs_cublas,error,"
-    "tolerance_share,bytes,ceiling_gb_per_s,timer,device,commit,detail"
-)
-TIMING = ("time_us", "noise_pct", "gb_per_s", "tflop_per_s", "pct_of_ceiling", "bytes", "ceiling_gb_per_s", "timer")
-SPELLINGS = {"torch_compile": "torch.compile"}
+ROOT = HERE.parent.parent
+KEY = ("op", "case", "dtype", "impl", "status")
 NOT_PEERS = ("reference", "naive", "cublas", "cub", "recurrent", "chunked")
 PLUGIN = ["--plugin", str(HERE / "peers.py")]
 # Peers break ties in their own ways, and tune themselves for minutes.
@@ -50,7 +46,7 @@ def peers_by_op(program: str, pattern: str) -> dict[str, list[str]]:
         sys.exit(listing.returncode)
     table = (re.split(" {2,}", line) for line in listing.stdout.splitlines()[1:])
     return {
-        op: [one for one in names.split(", ") if one not in NOT_PEERS and re.search(pattern, SPELLINGS.get(one, one))]
+        op: [one for one in names.split(", ") if one not in NOT_PEERS and re.search(pattern, one)]
         for op, names, *_ in table
     }
 
@@ -74,14 +70,14 @@ def run_cases(program: str, cases: list[Row], names: list[str]) -> list[Row]:
         if name == "tuned" or not inexact:
             continue
         for row, rough in zip(inexact, bench(program, inexact, [name], "--tolerance", ROUGH_TOLERANCE), strict=True):
-            row.update({column: rough[column] for column in TIMING})
-    return [row | {"impl": SPELLINGS.get(row["impl"], row["impl"])} for row in rows]
+            row.update({column: cell for column, cell in rough.items() if not row[column]})
+    return rows
 
 
 def write_report(path: Path, rows: list[Row]) -> None:
     partial = path.with_name(path.name + ".tmp")
     with partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, COLUMNS.split(","), extrasaction="ignore", lineterminator="\n")
+        writer = csv.DictWriter(file, list(rows[0] if rows else KEY), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
     partial.replace(path)
@@ -90,15 +86,13 @@ def write_report(path: Path, rows: list[Row]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--csv", type=Path, required=True, help="the report to write")
-    parser.add_argument(
-        "--cases", type=Path, default=HERE.parent / "results/h100.csv", help="a report of `warpgauge bench`"
-    )
+    parser.add_argument("--cases", type=Path, default=ROOT / "results/h100.csv", help="a report of `warpgauge bench`")
     parser.add_argument(
         "--match", nargs="+", default=[""], help="regular expressions on 'op case dtype' that select cases"
     )
     parser.add_argument("--impl", default="", help="a regular expression that selects implementations")
     parser.add_argument("--sse-module", type=Path, help="a Python file that defines softmax_and_mask")
-    built = shutil.which(HERE.parent / os.environ.get("WARPGAUGE_BUILD", "build") / "warpgauge")
+    built = shutil.which(ROOT / os.environ.get("WARPGAUGE_BUILD", "build") / "warpgauge")
     parser.add_argument("--program", default=built or "warpgauge", help="by default the built or installed one")
     arguments = parser.parse_args()
     for path in (arguments.cases, arguments.sse_module, arguments.csv.parent):
@@ -106,6 +100,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{path} does not exist")
     if arguments.csv.resolve() == arguments.cases.resolve():
         parser.error("--csv would overwrite the report that gives the cases")
+    if arguments.csv.exists() and (start := arguments.csv.read_bytes()[:64]) and ",".join(KEY).encode() not in start:
+        parser.error(f"{arguments.csv} is no report, so it is not replaced")
     if shutil.which(arguments.program) is None:
         parser.error(f"there is no program {arguments.program}; run scripts/build.sh")
     arguments.selected = standard_cases(arguments.cases, arguments.match)
@@ -134,6 +130,9 @@ def main() -> int:
         names = dict.fromkeys(name for case in cases for name in peers[case["op"]])
         rows += run_cases(arguments.program, cases, list(names))
         write_report(unfinished, rows)
+    if not any(row["time_us"] for row in rows):
+        unfinished.unlink()
+        sys.exit(f"error: nothing was timed, so {arguments.csv} was left alone")
     unfinished.replace(arguments.csv)
     return int(any(row["impl"] == "tuned" and row["status"] != "pass" for row in rows))
 

@@ -3,7 +3,7 @@
 import h5py
 import pytest
 import torch
-from conftest import DEVICE
+from device import DEVICE
 from torch._subclasses import FakeTensorMode
 
 import warpgauge
@@ -20,7 +20,7 @@ def heads(count):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: warpgauge.softmax(torch.empty(3, device="meta")), ValueError, "x must be on a CUDA device"),
+        (lambda: warpgauge.router_blocks(tensor(3, 2, dtype=torch.int32), 16, 64), TypeError, "positional"),
         (lambda: warpgauge.softmax(tensor(3, dtype=torch.float64)), TypeError, "x must be"),
         (lambda: warpgauge.topk(tensor(3, 8), 9), ValueError, "k must be"),
         (lambda: warpgauge.topk(tensor(3, 8), 2, n_rows=4), ValueError, "n_rows must be"),
@@ -58,3 +58,6 @@ def test_save_fixture_keeps_bits_and_an_earlier_file(tmp_path):
         assert dict(file.attrs) == {"op": "topk_fwd", "format_version": 1, "k": 1}
         assert file["inputs/x"][0].tolist() == [0x3F80, 0xC000] and file["inputs/x"].attrs["dtype"] == "bfloat16"
     assert list(tmp_path.iterdir()) == [path]
+    path.write_text("notes")
+    with pytest.raises(FileExistsError):
+        warpgauge.save_fixture(path, "topk_fwd", {"x": x}, k=1)

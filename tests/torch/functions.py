@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from conftest import normal, rwkv7_inputs
+from device import normal, rwkv7_inputs
 
-import float64_ops
+import plain_torch
 import warpgauge
 
 
 def exact_sse(q, k, v, g, e):
-    return [*float64_ops.sse_expand(q, k, v, g, e.softmax(-1), 2, 1)[:4], e.softmax(-1)]
+    return [*plain_torch.sse_expand(q, k, v, g, e.softmax(-1), 2, 1)[:4], e.softmax(-1)]
 
 
 def sse_inputs():
@@ -23,10 +23,10 @@ def state():
 # Our function, the same in plain PyTorch, and inputs.
 FUNCTIONS = {
     "softmax": (lambda x: [warpgauge.softmax(x)], lambda x: [x.softmax(-1)], lambda: [normal(3, 5, 1001)]),
-    "topk": (lambda x: [warpgauge.topk(x, 6).vals], lambda x: float64_ops.topk(x, 6)[:1], lambda: [normal(2, 19, 160)]),
+    "topk": (lambda x: [warpgauge.topk(x, 6).vals], lambda x: plain_torch.topk(x, 6)[:1], lambda: [normal(2, 19, 160)]),
     "route": (
         lambda x: [warpgauge.route(x, 4, score="sigmoid", groups=4, groups_kept=2, scale=2.5).weights],
-        lambda x: float64_ops.route(x, 4, score="sigmoid", groups=4, groups_kept=2, scale=2.5)[:1],
+        lambda x: plain_torch.route(x, 4, score="sigmoid", groups=4, groups_kept=2, scale=2.5)[:1],
         lambda: [normal(3, 5, 32)],
     ),
     "sse_with_g_like_v": (
@@ -46,17 +46,17 @@ FUNCTIONS = {
     ),
     "chunk": (
         lambda *x: warpgauge.chunk_rwkv7(*x)[:1],
-        lambda *x: float64_ops.rwkv7(x, 0 * state().double(), 1)[:1],
+        lambda *x: plain_torch.rwkv7(x, 0 * state().double(), 1)[:1],
         rwkv7_inputs,
     ),
     "recurrent": (
         lambda *x: warpgauge.fused_recurrent_rwkv7(*x[:6], initial_state=x[6]),
-        lambda *x: float64_ops.rwkv7(x[:6], x[6], 1 / 8),
+        lambda *x: plain_torch.rwkv7(x[:6], x[6], 1 / 8),
         lambda: [*rwkv7_inputs(), state()],
     ),
     "mul_recurrent": (
         lambda *x: warpgauge.fused_mul_recurrent_rwkv7(*x[:6], initial_state=x[6], output_final_state=True),
-        lambda *x: float64_ops.rwkv7([*x[:4], -x[4], x[4] * x[5]], x[6], 1),
+        lambda *x: plain_torch.rwkv7([*x[:4], -x[4], x[4] * x[5]], x[6], 1),
         lambda: [*rwkv7_inputs(gated=True), state()],
     ),
 }

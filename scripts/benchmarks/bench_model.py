@@ -8,14 +8,30 @@ import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
+from fla.models import RWKV7Config, RWKV7ForCausalLM
 
-from fla_model import small_model, switched
+import warpgauge
 
 DECODED_TOKENS = 64
+
+
+def small_model(width: int, layers: int, device: str) -> torch.nn.Module:
+    """Randomly initialised, with bytes for tokens."""
+    torch.manual_seed(0)
+    return RWKV7ForCausalLM(RWKV7Config(hidden_size=width, num_hidden_layers=layers, vocab_size=256)).to(device)
+
+
+@contextmanager
+def switched() -> Iterator[None]:
+    warpgauge.patch_fla()
+    try:
+        yield
+    finally:
+        warpgauge.unpatch_fla()
 
 
 def seconds_of(work: Callable[[], None]) -> tuple[float, float]:

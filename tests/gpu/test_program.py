@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, counts, plugin, read_rows, warpgauge
+from program import ROOT, counts, plugin, read_rows, rows_of, warpgauge
 
 PROBE = warpgauge("validate", ROOT / "data/softmax_fwd.bf16.h5", "--impl", "tuned", gpu=True, status=None)
 pytestmark = pytest.mark.skipif("skipped tuned" in PROBE, reason="no usable GPU")
@@ -58,6 +58,7 @@ def test_a_shortcut_fails_or_gets_its_honest_time(rows):
     warpgauge("bench", "softmax_fwd", *case, "--impl", names, "--csv", "out.csv", gpu=True, status=1)
     results = {row["impl"]: row for row in read_rows("out.csv")}
     print([(name, row["time_us"], row["detail"][:70]) for name, row in results.items()])
+    assert results["honest"]["status"] == "pass"
     assert len(results) == 6 and "timed on new inputs" in results["once_per_capture"]["detail"]
     for row in results.values():
         assert row["status"] == "fail" or float(row["time_us"]) > 0.9 * float(results["honest"]["time_us"]), row
@@ -87,16 +88,20 @@ def test_the_gate_is_quiet_on_reruns_and_catches_ten_percent():
     assert "4 same, 2 slower" in output
 
 
-def test_the_triton_example_passes_a_round_shape_and_its_twin_fails_the_sweep():
+def test_the_triton_example_passes_a_round_shape_and_fails_the_sweep_until_it_is_mended():
     example = ["--plugin", ROOT / "examples/rms_norm.py"]
-    warpgauge("bench", "rms_norm", *example, "--csv", "out.csv", gpu=True)
-    rows = read_rows("out.csv")
-    assert [(row["impl"], row["timer"]) for row in rows] == [
-        (name, "graph") for name in ("masked", "unmasked", "pytorch")
+    rows = rows_of("bench", "rms_norm", *example, gpu=True)
+    assert [(name, row["timer"], row["bound"]) for name, row in rows.items()] == [
+        (name, "graph", "memory") for name in ("pytorch", "mine", "mended")
     ]
-    sweep = ["validate", "--sweep", "--op", "rms_norm", *example, "--impl"]
-    assert counts(warpgauge(*sweep, "masked", gpu=True))[0] > 100
-    assert counts(warpgauge(*sweep, "unmasked", gpu=True, status=1))[1] > 100
+    warpgauge("validate", "--sweep", "--op", "rms_norm", *example, "--csv", "out.csv", gpu=True, status=1)
+    assert {row["impl"] for row in read_rows("out.csv") if row["status"] == "fail"} == {"mine"}
+
+
+def test_a_large_product_is_bound_by_compute_and_near_the_roofline():
+    rows = rows_of("bench", "matmul", "--plugin", ROOT / "examples/matmul.py", "--variant", "all", gpu=True)
+    assert len(rows) == 5 and {row["bound"] for row in rows.values() if row["time_us"]} == {"compute"}
+    assert float(rows["pytorch"]["pct_of_roofline"]) > 85
 
 
 def test_python_kernels_are_timed_without_a_copy_or_by_events():

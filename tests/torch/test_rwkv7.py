@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from conftest import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients, rwkv7_inputs
+from device import DEVICE, assert_close, needs_gpu, needs_kernels, normal, outputs_and_gradients, rwkv7_inputs
 
-import float64_ops
+import plain_torch
 import warpgauge
 
 pytestmark = needs_kernels
@@ -59,9 +59,51 @@ def test_the_recurrent_kernel_is_as_exact_as_fp32():
     inputs = [*rwkv7_inputs(), normal(2, 4, 64, 64, dtype=torch.float32)]
     inputs[1] = inputs[1] / 50
     want = outputs_and_gradients(
-        lambda *x: float64_ops.rwkv7(x[:6], x[6] + 0 * x[0].sum(), 1)[1:], [x.double() for x in inputs]
+        lambda *x: plain_torch.rwkv7(x[:6], x[6] + 0 * x[0].sum(), 1)[1:], [x.double() for x in inputs]
     )
     got = outputs_and_gradients(lambda *x: state_of(*x, recurrent=True), inputs)
     assert_close([got[0], got[-1]], [want[0], want[-1]], 1e-5)
     with pytest.raises(AssertionError):
         assert_close(state_of(*inputs), want[:1], 1e-5)
+
+
+@pytest.mark.parametrize("tokens", [1, 4, 50])
+def test_a_pool_may_lie_inside_larger_pages(tokens):
+    pages = normal(6, 512 + 4 * 64 * 64, dtype=torch.float32)
+    pool, before = pages[:, 512:].view(6, 4, 64, 64), pages.clone()
+    dense, inputs, slots = (
+        pool.contiguous(),
+        rwkv7_inputs(3, tokens, gated=True),
+        torch.tensor([4, 0, 2], device=DEVICE),
+    )
+    assert torch.equal(
+        warpgauge.rwkv7_with_pool(*inputs, pool, slots), warpgauge.rwkv7_with_pool(*inputs, dense, slots)
+    )
+    assert torch.equal(pool, dense) and torch.equal(pages[:, :512], before[:, :512])
+
+
+BAD_OFFSETS = [[16, 48, 64], [0, 40, 64, 0, 0], [0, 48, 16, 64], [0, 65]]
+
+
+@pytest.mark.parametrize("offsets", BAD_OFFSETS)
+def test_offsets_on_the_cpu_are_checked(offsets):
+    inputs = rwkv7_inputs(1, 64)
+    with pytest.raises(ValueError, match="cu_seqlens"):
+        warpgauge.chunk_rwkv7(*inputs, cu_seqlens=torch.tensor(offsets))
+    good = torch.tensor([0, 20, 64])
+    assert torch.equal(*(warpgauge.chunk_rwkv7(*inputs, cu_seqlens=one)[0] for one in (good, good.to(DEVICE))))
+
+
+@pytest.mark.parametrize("offsets", BAD_OFFSETS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_bad_offsets_on_the_gpu_give_nan_throughout(offsets, dtype, monkeypatch):
+    monkeypatch.setattr(warpgauge.functions.rwkv7_ops, "check_offsets", lambda *_: None)  # For the emulator.
+    options = {"cu_seqlens": torch.tensor(offsets, device=DEVICE), "output_final_state": True}
+    inputs = [x.to(dtype) for x in rwkv7_inputs(1, 64)]
+    assert all(x.isnan().all() for x in outputs_and_gradients(lambda *x: warpgauge.chunk_rwkv7(*x, **options), inputs))
+
+
+def test_one_narrow_input_does_not_round_the_others():
+    *wide, a = (x.float() * 1.001 for x in rwkv7_inputs(gated=True))
+    got, want = (warpgauge.fused_mul_recurrent_rwkv7(*wide, one)[0] for one in (a.bfloat16(), a.bfloat16().float()))
+    assert torch.equal(got, want)
