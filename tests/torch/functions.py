@@ -46,7 +46,7 @@ FUNCTIONS = {
     ),
     "chunk": (
         lambda *x: warpgauge.chunk_rwkv7(*x)[:1],
-        lambda *x: plain_torch.rwkv7(x, 0 * state().double(), 1)[:1],
+        lambda *x: plain_torch.rwkv7(x, x[0].new_zeros(2, 4, 64, 64), 1)[:1],
         rwkv7_inputs,
     ),
     "recurrent": (

@@ -46,11 +46,11 @@ def test_replays_in_a_cuda_graph(ours, exact, make_inputs):
     ("name", "options"),
     [
         ("softmax", ()),
-        ("topk", (6, True, None, 30, None)),
+        ("topk", (6, True, None, 30, None, None, False, True)),
         ("route", (4, None, 4, 2, 1, True, 2.5, 12, None)),
         ("sse", (2, 1)),
-        ("recurrent", (None, False, 0.5, True, True)),
-        ("chunk", (None, None, False, 1.0, False, False)),
+        ("recurrent", (None, False, 0.5, True, True, True)),
+        ("chunk", (None, None, False, 1.0, False, False, False)),
     ],
 )
 def test_opcheck(name, options):

@@ -103,7 +103,7 @@ def test_the_others_refuse_them(name, transform):
 def vjp_without_a_graph(function, x):
     y, pull_back = torch.func.vjp(function, x)
     with torch.no_grad():
-        return pull_back(y.cos())[0]
+        return pull_back((torch.arange(y.numel()) % 13 - 6).view(y.shape).to(y))[0]
 
 
 def through_a_zero_gradient(function, x):
