@@ -9,8 +9,6 @@
 namespace warpgauge::cli {
 namespace {
 
-constexpr size_t kMostCeilings = 4;
-
 // Shows the rate that bounds each row.
 std::string times_table(Results results) {
   for (Result& result : results) (result.bound == Bound::compute ? result.gb_per_s : result.tflop_per_s).reset();
@@ -37,17 +35,23 @@ std::string fastest_variants(const Run& run) {
 }
 
 std::string ceilings(const Results& results) {
-  std::map<std::string, std::set<std::string>> devices;
+  struct Ceilings {
+    std::optional<double> memory;
+    std::set<double> products;  // Of each type.
+  };
+  std::map<std::string, Ceilings> devices;
   for (const Result& result : results) {
     if (!result.time_us) continue;
-    std::set<std::string>& known = devices[result.device];
-    if (result.ceiling_gb_per_s && known.empty())
-      known.insert(fmt::format(", ceiling {:.0f} GB/s", *result.ceiling_gb_per_s));
-    if (result.bound == Bound::compute && known.size() < kMostCeilings)
-      known.insert(fmt::format(", products {:.0f} TFLOP/s", result.ceiling_tflop_per_s.value_or(0)));
+    Ceilings& known = devices[result.device];
+    if (!known.memory) known.memory = result.ceiling_gb_per_s;
+    if (result.bound == Bound::compute) known.products.insert(result.ceiling_tflop_per_s.value_or(0));
   }
   std::string text;
-  for (const auto& [device, known] : devices) text += fmt::format("timed on {}{}\n", device, fmt::join(known, ""));
+  for (const auto& [device, known] : devices) {
+    text += "timed on " + device + (known.memory ? fmt::format(", ceiling {:.0f} GB/s", *known.memory) : "");
+    if (!known.products.empty()) text += fmt::format(", products {:.0f} TFLOP/s", fmt::join(known.products, " and "));
+    text += '\n';
+  }
   return text;
 }
 

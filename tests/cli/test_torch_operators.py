@@ -97,6 +97,10 @@ def test_only_the_backward_pass_of_differentiable_kernels_is_judged_and_timed():
         def writes(a, b, out): out.copy_(a @ b)
         @kernel("gemm_bwd")
         def right_by_hand(a, b, dout): return dout @ b.T, a.T @ dout
+        @kernel("gemm_bwd")
+        def right_by_autograd(a, b, dout):
+            leaves = [x.detach().requires_grad_() for x in (a, b)]
+            return torch.autograd.grad(leaves[0].float() @ leaves[1].float(), leaves, dout.float())
         """,
     )
     rows = rows_of("bench", "gemm_bwd", *mine, status=1)

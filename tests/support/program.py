@@ -14,6 +14,7 @@ BUILD = Path(os.environ.get("WARPGAUGE_BUILD", ROOT / "build")).resolve()
 
 # Plug-ins run in the python3 on the path, and this one has NumPy.
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, where threads that wait for each other spoil times.
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 

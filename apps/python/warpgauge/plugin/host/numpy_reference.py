@@ -70,7 +70,8 @@ class Reference:
         return normal | self.generate(seed)
 
     def whole(self, inputs: Arrays, precision: type) -> Arrays:
-        op, arguments = self.op, {}
+        op = self.op
+        arguments: dict[str, Any] = {}
         for name, array in inputs.items():
             tensor = op.inputs[name]
             kind = bool if tensor.dtype == "bool" else np.int64 if is_integer(tensor) else precision

@@ -125,7 +125,8 @@ def serve(text: bytes | None, call: int, reply: Any, context: int) -> None:
     request = {"do": "run"}
     try:
         if text is None:
-            return server.session.bindings[call].run()  # type: ignore[union-attr]
+            server.session.bindings[call].run()  # type: ignore[union-attr]
+            return
         request = json.loads(text)
         program.sign_of_life = lambda: reply(context, None)
         answer = json.dumps({"result": server.answer(request)}, ensure_ascii=False, allow_nan=False)

@@ -33,7 +33,8 @@ def _lift_recompile_limits() -> None:
 class Session:
     def __init__(self, kernel: Kernel, case: Case | None, request: Request) -> None:
         self.kernel, self.signature = kernel, getattr(case, "signature", None)
-        self.instance: Any = getattr(case, "instance", None)
+        instance: Any = getattr(case, "instance", None)
+        self.instance = instance
         self.on_gpu = request["stream"] != 0  # The emulated GPU has no stream, and its memory is the host's.
         self.bindings: dict[int, Binding] = {}
         self.capture, self.pool = ExitStack(), None
@@ -61,9 +62,11 @@ class Session:
     def begin_capture(self) -> None:
         """A graph keeps writing to what was allocated as it was captured, so nothing else may be given that memory."""
         if self.on_gpu:
-            cuda = sys.modules["torch"].cuda
-            self.pool = cuda.MemPool()
-            self.capture.enter_context(cuda.use_mem_pool(self.pool))
+            torch = sys.modules["torch"]
+            self.pool = torch.cuda.MemPool()
+            self.capture.enter_context(torch.cuda.use_mem_pool(self.pool))
+            # The pool serves this thread only, and autograd would work in another.
+            self.capture.enter_context(torch.autograd.set_multithreading_enabled(False))
 
     def close(self) -> None:
         self.capture.close()

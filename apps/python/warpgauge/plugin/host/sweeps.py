@@ -33,7 +33,7 @@ class Sweeper:
         point |= {name: at_least(self.space.sizes[name], self._log_uniform(1, largest)) for name in self.free}
         for name, setting in self.space.parameters.items():
             if isinstance(setting, list | bool):
-                point[name] = self.random.choice(setting if isinstance(setting, list) else [0, 1])
+                point[name] = self.random.choice(setting) if isinstance(setting, list) else self.random.choice([0, 1])
         return point
 
     def _fitted(self, settled: Point, limits: tuple[int, ...]) -> Iterator[Point]:

@@ -148,8 +148,8 @@ class ExactStandard:
     def judge(self, got: Array, terms: Terms) -> Finding:
         count, own_misses = count_of(got), sum(self.yardstick)
         if terms.factor * own_misses > MOST_ALLOWED * count:
-            share = f"{own_misses / count:.0%} of the reference's own {self.name}"
-            return Finding(undecided=f"the case decides nothing: {share} differs from the truth")
+            part = f"{own_misses / count:.0%} of the reference's own {self.name}"
+            return Finding(undecided=f"the case decides nothing: {part} differs from the truth")
         near, far = self.target.steps_between(got, self.target.truth)
         if near + far == 0:
             return Finding()

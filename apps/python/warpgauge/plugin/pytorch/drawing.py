@@ -31,7 +31,8 @@ class Drawing(TorchFunctionMode):
     def __init__(self, values: str, steady: set[Any], record: list[Tensor] | None = None) -> None:
         super().__init__()
         self.values, self.steady = values, steady
-        self.replay, self.record = iter(record or []), [] if record is None else None
+        self.replay = iter(record or [])
+        self.record: list[Tensor] | None = [] if record is None else None
         self.blank_storages: set[int] = set()
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
