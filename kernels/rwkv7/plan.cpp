@@ -31,7 +31,10 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
     const int bytes = std::min((device.shared_bytes + kReservedShared) / neighbours - kReservedShared,
                                device.shared_bytes - kStaticShared);
     const int slots = std::min(chunked::kMostSlots, (bytes - room.other_bytes) / room.slot_bytes);
-    return Crew{std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()}), slots};
+    const int producers = std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()});
+    const int wide_slots =
+        config.parts == 2 ? slots : std::min(producers + 1, bytes / config.in_two_parts().slot_bytes());
+    return Crew{.producers = producers, .slots = slots, .two_part_slots = wide_slots};
   };
   return sharing(blocks > device.multiprocessors && sharing(2).producers >= room.fewest_paired ? 2 : 1);
 }
@@ -40,7 +43,7 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
 Crew relay_crew(Config config, const Device& device) {
   const int slots = (device.shared_bytes - kStaticShared - config.exchanges_bytes(true)) / config.backward_slot_bytes();
   if (config != chunked::kRelayConfig || slots < kFewestRelaySlots) return {};
-  return {config.most_warps() - config.backward_consumers(true), slots, true};
+  return {.producers = config.most_warps() - config.backward_consumers(true), .slots = slots, .relay = true};
 }
 
 // The last segment needs no summary, and the first no map.
@@ -109,29 +112,32 @@ CostModel model_for(const Rwkv7Inputs& in, ChunkCost main, ChunkCost summary, co
           static_cast<double>(device.memory_bytes_per_cycle)};
 }
 
+TimeSplit uncut(const Rwkv7Inputs& in) { return {.heads = in.heads, .places = in.sequences}; }
+
 TimeSplit split_for(const Rwkv7Inputs& in, ChunkCost main, ChunkCost summary, double series_below,
                     const Device& device) {
   const CostModel model = model_for(in, main, summary, device);
-  const TimeSplit whole{0, in.sequences};
+  const TimeSplit whole = uncut(in);
   if (in.sequences == 0 || in.heads == 0 || config_for(in).size == 0 || device.batch_invariant) return whole;
   const Work work(in);
   const bool packed = work.packed;
   const int64_t heads = work.heads, length = work.length, chunks = work.chunks;
   const bool few = heads <= device.multiprocessors;
   if (!few && (packed || heads > kMostInSeries * device.multiprocessors)) return whole;
+  if (packed && in.sequences * heads > device.multiprocessors && length < kShortestCutPacking) return whole;
   const int64_t most = std::min<int64_t>(length / kShortestSegment,
                                          few ? kMostSplitBlocksEach * device.multiprocessors / heads : kMostInSeries);
-  const double uncut =
-      packed ? kUncutHeadCycles * static_cast<double>((in.sequences - 1) * heads) / device.multiprocessors : 0;
   const int64_t best =
       cheapest(most, (few ? kSplitBelow : series_below) * model.of(heads, chunks, 1), [&](int64_t segments) {
-        return few ? model.of(heads, chunks, segments) + uncut : model.in_series(heads, chunks, segments);
+        return few ? model.of(heads, chunks, segments) : model.in_series(heads, chunks, segments);
       });
   if (best == 1) return whole;
   const int64_t tokens = ceil_div(chunks, best) * kChunk;
-  return {static_cast<int>(tokens),
-          packed ? in.tokens / tokens + in.sequences : in.sequences * ceil_div(length, tokens),
-          few ? 0 : static_cast<int>(model.whole_waves(heads))};
+  return {.heads = in.heads,
+          .tokens = static_cast<int>(tokens),
+          .items = (packed ? 2 : in.sequences) * ceil_div(length, tokens),
+          .places = packed ? in.sequences : 0,
+          .launch_blocks = few ? 0 : static_cast<int>(model.whole_waves(heads))};
 }
 
 Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summary, const Device& device) {
@@ -139,18 +145,18 @@ Plan chunked_plan(const Rwkv7Inputs& in, TimeSplit split, Room main, Room summar
   const Work work(in);
   const int64_t segments = work.segments(split);
   const int64_t blocks =
-      split.in_series() ? split.launch_blocks : std::max(work.heads * segments, in.sequences * in.heads);
+      split.in_series() ? split.launch_blocks : std::max(work.heads * segments, split.places * in.heads);
   return {Kernel::chunked, config, split, crew_for(config, main, blocks, device),
           crew_for(config, summary, summary_blocks(work.heads, segments), device)};
 }
 
-bool has_room(const Rwkv7Inputs& in, Room room, const Device& device) {
-  return config_for(in).size > 0 && crew_for(config_for(in), room, 1, device).slots > 0;
+// Any input may turn out to need two parts.
+bool has_backward_room(const Rwkv7Inputs& in, const Device& device) {
+  const Config config = config_for(in).in_two_parts();
+  return config.size > 0 && crew_for(config, backward_room(config), 1, device).slots > 0;
 }
 
-bool can_chunk(const Rwkv7Inputs& in, Room room, const Device& device) {
-  return has_room(in, room, device) && aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b);
-}
+bool inputs_are_aligned(const Rwkv7Inputs& in) { return aligned_to(16, in.r, in.w, in.k, in.v, in.kk, in.a, in.b); }
 
 // With few heads, narrow blocks spread the columns over more of the chip.
 Plan recurrent_plan(const Rwkv7Inputs& in, int directions, const Device& device) {
@@ -180,11 +186,18 @@ bool rebuilds_beside_carry(const Rwkv7Inputs& in, const TimeSplit& backward, con
 
 bool is_short(const Rwkv7Inputs& in) { return in.tokens <= kMostFewTokens * in.sequences; }
 
+bool suits_few_tokens(const Rwkv7Forward& args, const Device& device) {
+  const Rwkv7Inputs& in = args.in;
+  return in.algorithm == Rwkv7Algorithm::automatic && args.checkpoints.data == nullptr && !device.batch_invariant &&
+         in.value_dim % 4 == 0 && args.pool.stride * size_of(args.pool.dtype) % 16 == 0 &&
+         aligned_to(16, in.initial_state, args.final_state, args.pool.states);
+}
+
 }  // namespace
 
 size_t TimeSplit::workspace_bytes(const Rwkv7Inputs& in) const {
-  if (in_series()) return in.sequences * in.heads * in.key_dim * in.value_dim * sizeof(float);
-  return tokens == 0 ? 0 : items * in.heads * in.key_dim * (in.key_dim + in.value_dim) * sizeof(float);
+  if (in_series()) return in.sequences * heads * in.key_dim * in.value_dim * sizeof(float);
+  return tokens == 0 ? 0 : items * heads * in.key_dim * (in.key_dim + in.value_dim) * sizeof(float);
 }
 
 Config config_for(const Rwkv7Inputs& in) {
@@ -208,30 +221,51 @@ TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device) {
 }
 
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device) {
-  return can_chunk(in, backward_room(config_for(in)), device);
+  return has_backward_room(in, device) && inputs_are_aligned(in);
+}
+
+bool has_second_round(const Rwkv7Inputs& in, const Device& device) {
+  return config_for(in).parts == 1 && has_backward_room(in, device);
+}
+
+int second_round_heads(const Rwkv7Inputs& in) {
+  const int64_t bytes =
+      in.tokens / kChunk * in.heads * config_for(in).in_two_parts().checkpoint_bytes(in.key_dim, in.value_dim);
+  return bytes > kMostBytesOfOneTurn ? static_cast<int>(ceil_div(in.heads, 2)) : in.heads;
+}
+
+Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head) {
+  in.heads = std::min(second_round_heads(in), in.heads - first_head);
+  in.dtype = DType::fp16;
+  return in;
 }
 
 int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device) {
-  return has_room(in, backward_room(config_for(in)), device) ? static_cast<int>(ceil_div(in.heads, kHeadsTakingTurns))
-                                                             : in.heads;
+  return has_backward_room(in, device) ? static_cast<int>(ceil_div(in.heads, kHeadsTakingTurns)) : in.heads;
 }
 
 Plan plan(const Rwkv7Forward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
-  const bool narrow_state = args.pool.slots != nullptr && args.pool.dtype != DType::fp32;
-  if (in.algorithm == Rwkv7Algorithm::automatic && args.checkpoints.data == nullptr && is_short(in) &&
-      !device.batch_invariant && in.value_dim % 4 == 0 && args.pool.stride * size_of(args.pool.dtype) % 16 == 0 &&
-      aligned_to(16, in.initial_state, args.final_state, args.pool.states)) {
+  const bool can_chunk = config_for(in).size > 0 && inputs_are_aligned(in) && aligned_to(16, args.o) &&
+                         (args.checkpoints.data == nullptr || trains_chunked(in, device));
+  const bool may_step = suits_few_tokens(args, device);
+  // Packed lengths are on the device, so both kernels run, and each takes its own sequences.
+  const bool mixes = can_chunk && may_step && in.cu_seqlens != nullptr && in.tokens >= kShortestPackedChunks &&
+                     (is_short(in) || (in.sequences > 1 && in.sequences * in.heads > 2 * device.multiprocessors));
+  if (may_step && is_short(in) && !mixes) {
+    const bool narrow_state = args.pool.slots != nullptr && args.pool.dtype != DType::fp32;
     const bool one_token =
         in.cu_seqlens == nullptr && in.tokens == in.sequences && in.value_dim % (narrow_state ? 8 : 4) == 0;
     return {one_token ? Kernel::decode : Kernel::few_tokens};
   }
+  if (!can_chunk) return recurrent_plan(in, 1, device);
+  TimeSplit split = args.workspace.data == nullptr ? uncut(in) : forward_split(in, device);
+  if (mixes) {
+    split.shortest = kShortestPackedChunks;
+    split.places = std::min(in.sequences, ceil_div(in.tokens, split.shortest));
+  }
   const Room room{config_for(in).slot_bytes()};
-  if (!can_chunk(in, room, device) || !aligned_to(16, args.o) ||
-      (args.checkpoints.data != nullptr && !trains_chunked(in, device)))
-    return recurrent_plan(in, 1, device);
-  return chunked_plan(in, args.workspace.data == nullptr ? TimeSplit{0, in.sequences} : forward_split(in, device), room,
-                      room, device);
+  return chunked_plan(in, split, room, room, device);
 }
 
 Plan plan_rebuild(Rwkv7Forward args, const TimeSplit& backward, const Device& device) {

@@ -20,8 +20,11 @@ inline constexpr RecurrentVariant kRecurrentVariants[] = {{"k64_v64"},  {"k64_v3
 // With few heads, sequences are cut into segments that run at the same time. With a few more heads than whole waves of
 // blocks, they are cut into segments that run in series, so that the waves are short and the last wastes little.
 struct TimeSplit {
-  int tokens = 0;     // Of one segment. Zero if nothing is cut.
-  int64_t items = 0;  // Places for segments, over all sequences.
+  int first_head = 0, heads = 0;  // Of each sequence, those that the launches serve.
+  int tokens = 0;                 // Of one segment. Zero if nothing is cut.
+  int64_t items = 0;              // Room for segments, over all sequences that are cut.
+  int64_t places = 0;             // Room for the others.
+  int shortest = 0;               // Packed sequences below this length are left to the kernel for few tokens.
   // In series, the blocks of one launch: whole waves, and no more than all heads, so that none waits for another.
   int launch_blocks = 0;
 
@@ -33,6 +36,7 @@ struct TimeSplit {
 struct Crew {
   int producers = 0;
   int slots = 0;
+  int two_part_slots = 0;  // Of the forward kernel, for a block that finds that it needs two parts.
   bool relay = false;
 };
 
@@ -52,6 +56,12 @@ TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device);
 TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device);
 // Whether checkpoints have the chunked kernels' format. Both passes must agree, so only the inputs decide.
 bool trains_chunked(const Rwkv7Inputs& in, const Device& device);
+// Whether some heads may need a second round with two parts.
+bool has_second_round(const Rwkv7Inputs& in, const Device& device);
+// It takes so many heads of each sequence at a time.
+int second_round_heads(const Rwkv7Inputs& in);
+// Inputs that are planned as its turn from `first_head` on is.
+Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head);
 // What the backward call's workspace is sized for, whatever its pointers' alignment.
 int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device);
 

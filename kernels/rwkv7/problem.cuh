@@ -30,10 +30,9 @@ __host__ __device__ inline int64_t state_elements(const Rwkv7Inputs& in) {
   return int64_t{in.heads} * in.key_dim * in.value_dim;
 }
 
-// Sequence s starts at slot start / interval + s, so slots never overlap and need no prefix sum.
-inline int64_t checkpoint_slots(const Rwkv7Inputs& in, int interval) {
-  return (in.tokens / interval + in.sequences) * in.heads;
-}
+// A sequence's first stretch of `interval` tokens needs no checkpoint, as the initial state serves. Each later one gets
+// the slot of a multiple of `interval` that only this sequence has among its tokens, so there is no prefix sum.
+inline int64_t checkpoint_slots(const Rwkv7Inputs& in, int interval) { return in.tokens / interval + 1; }
 
 // One head of one sequence. Steps count in the order of the recurrence.
 struct Head {
@@ -59,9 +58,8 @@ struct Head {
 
   // The row of (tokens * heads, width) tensors.
   __device__ int64_t row(int step) const { return first_row + int64_t{step} * row_step; }
-  __device__ int64_t checkpoint(int step, int interval) const {
-    return (int64_t{start} / interval + sequence + step / interval) * abs(row_step) + head;
-  }
+  __device__ int64_t slot(int step, int interval) const { return start / interval + step / interval; }
+  __device__ int64_t checkpoint(int step, int interval) const { return slot(step, interval) * abs(row_step) + head; }
 };
 
 template <class T>

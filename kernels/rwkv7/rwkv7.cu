@@ -47,10 +47,11 @@ Status misaligned_for_checkpoints() {
 
 // Room for either format, since alignment decides between them.
 size_t needed_checkpoint_bytes(const Rwkv7Inputs& in) {
-  const size_t plain = round_up(checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim * sizeof(float), 16);
+  const size_t plain =
+      round_up(checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim * sizeof(float) * in.heads, 16);
   const chunked::Config config = config_for(in);
   return config.size == 0 ? plain
-                          : std::max<size_t>(plain, checkpoint_slots(in, chunked::kChunk) *
+                          : std::max<size_t>(plain, checkpoint_slots(in, chunked::kChunk) * in.heads *
                                                         config.checkpoint_bytes(in.key_dim, in.value_dim));
 }
 
@@ -61,12 +62,28 @@ bool can_save_checkpoints(const Rwkv7Inputs& in) {
   return config.size == 0 || 8 * config.checkpoint_bytes(in.key_dim, in.value_dim) <= 17 * in.key_dim * in.value_dim;
 }
 
-size_t backward_scratch_bytes(const Rwkv7Inputs& in) {
-  const Device& device = current_device();
-  const size_t heads = recurrent_heads_at_once(in, device);
-  const size_t splits = forward_split(in, device).workspace_bytes(in) + backward_split(in, device).workspace_bytes(in);
-  return round_up(std::max(heads * recurrent::scratch_per_head(in), splits), 256);
-}
+// The parts of a backward call's workspace, in their order. The two rounds use the first two in turn.
+struct BackwardMemory {
+  size_t scratch, checkpoints, verdicts = 0;
+
+  BackwardMemory(const Rwkv7Inputs& in, bool saved, const Device& device)
+      : scratch(
+            std::max(recurrent_heads_at_once(in, device) * recurrent::scratch_per_head(in), split_bytes(in, device))),
+        checkpoints(saved ? 0 : needed_checkpoint_bytes(in)) {
+    if (has_second_round(in, device)) {
+      for (int first = 0; first < in.heads; first += second_round_heads(in)) {
+        scratch = std::max(scratch, split_bytes(as_second_round(in, first), device));
+        checkpoints = std::max(checkpoints, needed_checkpoint_bytes(as_second_round(in, first)));
+      }
+      verdicts = round_up(in.sequences * in.heads * sizeof(chunked::HeadVerdict), 16);
+    }
+    scratch = round_up(scratch, 256);
+  }
+
+  static size_t split_bytes(const Rwkv7Inputs& in, const Device& device) {
+    return forward_split(in, device).workspace_bytes(in) + backward_split(in, device).workspace_bytes(in);
+  }
+};
 
 Status launch_variant(const Rwkv7Forward& args, Stream stream) {
   const RecurrentVariant* variant = find_variant(kRecurrentVariants, args.variant);
@@ -79,13 +96,51 @@ Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream strea
     case Kernel::decode:
       return launch_decode(args, stream);
     case Kernel::few_tokens:
-      return launch_few_tokens(args, stream);
-    case Kernel::chunked:
-      return chunked::launch_forward(args, chosen, stream);
+      return launch_few_tokens(args, 0, stream);
+    case Kernel::chunked: {
+      const Status status = chunked::launch_forward(args, chosen, {}, stream);
+      if (!status.ok() || chosen.split.shortest == 0) return status;
+      const Status rest = launch_few_tokens(args, chosen.split.shortest, stream);
+      return rest.ok() ? launched("chunked_mixed") : rest;
+    }
     default:
       return args.variant != nullptr ? launch_variant(args, stream)
                                      : recurrent::launch_forward(args, chosen.layout, stream);
   }
+}
+
+// For those heads from `first_head` on that the filter takes.
+Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filter, int first_head, Workspace scratch,
+                    Stream stream) {
+  const Device& device = current_device();
+  Rwkv7Backward planned = p;
+  if (filter.is_second_round) planned.in = as_second_round(p.in, first_head);
+  Plan chosen = plan(planned, device);
+  chosen.split.first_head = first_head;
+  if (!saved) {
+    const size_t taken = chosen.split.workspace_bytes(p.in);
+    Rwkv7Forward rebuild{.in = planned.in,
+                         .checkpoints = p.checkpoints,
+                         .workspace = {static_cast<char*>(scratch.data) + taken, scratch.bytes - taken}};
+    // The second round's kernels cannot overlap.
+    Plan ahead = filter.is_second_round ? plan(rebuild, device) : plan_rebuild(rebuild, chosen.split, device);
+    ahead.split.first_head = first_head;
+    rebuild.in = p.in;
+    if (const Status status = chunked::launch_forward(rebuild, ahead, filter, stream); !status.ok()) return status;
+  }
+  return chunked::launch_backward(p, saved, chosen, filter, scratch.data, stream);
+}
+
+// `own` has room for the second round's checkpoints.
+Status launch_both_rounds(Rwkv7Backward p, bool saved, Workspace scratch, Workspace own, chunked::HeadVerdict* verdicts,
+                          Stream stream) {
+  Status status = chunked::launch_screening(p.in, verdicts, stream);
+  if (status.ok()) status = launch_round(p, saved, {verdicts}, 0, scratch, stream);
+  p.checkpoints = own;
+  for (int first = 0; first < p.in.heads && status.ok(); first += second_round_heads(p.in)) {
+    if (const Status turn = launch_round(p, false, {verdicts, true}, first, scratch, stream); !turn.ok()) status = turn;
+  }
+  return status;
 }
 
 }  // namespace
@@ -104,7 +159,8 @@ size_t rwkv7_backward_workspace(const Rwkv7Backward& args) {
   using namespace rwkv7;
   if (!check_sizes(args.in).ok()) return 0;
   const bool saved = args.checkpoints.data != nullptr && can_save_checkpoints(args.in);
-  return backward_scratch_bytes(args.in) + (saved ? 0 : needed_checkpoint_bytes(args.in));
+  const BackwardMemory memory(args.in, saved, current_device());
+  return memory.scratch + memory.checkpoints + memory.verdicts;
 }
 
 Status rwkv7_forward(const Rwkv7Forward& args, Stream stream) {
@@ -150,20 +206,20 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   if (!chunked && in.algorithm == Rwkv7Algorithm::chunked) return cannot_chunk();
 
   Rwkv7Backward p = args;
-  const Workspace scratch{workspace.data, backward_scratch_bytes(in)};
-  if (!saved) p.checkpoints = {static_cast<char*>(workspace.data) + scratch.bytes, needed_checkpoint_bytes(in)};
+  const BackwardMemory memory(in, saved, device);
+  auto* const start = static_cast<uint8_t*>(workspace.data);
+  const Workspace scratch{start, memory.scratch}, own{start + memory.scratch, memory.checkpoints};
+  if (!saved) p.checkpoints = own;
   Status status = check_workspace(p.checkpoints, needed_checkpoint_bytes(in));
   if (!status.ok()) return status;
-  if (!chunked) return guard_offsets(p, recurrent::launch_backward(p, saved, chosen, scratch, stream), stream);
-  if (!saved) {
-    const size_t taken = chosen.split.workspace_bytes(in);
-    const Rwkv7Forward rebuild{.in = in,
-                               .checkpoints = p.checkpoints,
-                               .workspace = {static_cast<char*>(scratch.data) + taken, scratch.bytes - taken}};
-    status = launch_planned(rebuild, plan_rebuild(rebuild, chosen.split, device), stream);
-  }
-  if (!status.ok()) return status;
-  return guard_offsets(p, chunked::launch_backward(p, saved, chosen, scratch.data, stream), stream);
+  if (!chunked)
+    status = recurrent::launch_backward(p, saved, chosen, scratch, stream);
+  else if (has_second_round(in, device))
+    status = launch_both_rounds(p, saved, scratch, own,
+                                reinterpret_cast<chunked::HeadVerdict*>(start + memory.scratch + own.bytes), stream);
+  else
+    status = launch_round(p, saved, {}, 0, scratch, stream);
+  return guard_offsets(p, status, stream);
 }
 
 const char* rwkv7_variant(int index) { return variant_name(rwkv7::kRecurrentVariants, index); }

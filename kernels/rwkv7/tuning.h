@@ -7,6 +7,10 @@ namespace warpgauge::rwkv7 {
 
 // Tokens of a sequence. Up to half a chunk, reading the state once matters more than tensor cores.
 inline constexpr int kMostFewTokens = 8;
+// Below this, a packed sequence takes less time token by token than a block of the chunked kernel takes to start.
+inline constexpr int kShortestPackedChunks = 2 * chunked::kChunk;
+// Tokens of a packed batch whose heads fill the GPU, below which a split could not save its two launches.
+inline constexpr int kShortestCutPacking = 1536;
 // More producers than this only wait for the consumers.
 inline constexpr int kMostProducers = 8;
 // With fewer producers, a block is better alone on its multiprocessor.
@@ -24,6 +28,9 @@ inline constexpr int kMostInSeries = 8;
 // Where only pointers can call for the recurrent backward pass, one head in so many gets room at a time.
 inline constexpr int kHeadsTakingTurns = 32;
 
+// Beyond this, checkpoints in two parts are made for half of the heads at a time, and so take no more room than others.
+inline constexpr int kMostBytesOfOneTurn = 320 << 20;
+
 // One chunk of a bf16 head of 64. Wider heads and two-part operands scale all of these about alike.
 struct ChunkCost {
   double alone, paired;  // Cycles of a multiprocessor with one block, and with two: its chain of dependent products.
@@ -38,8 +45,6 @@ inline constexpr double kChunksToStartABlock = 6;
 inline constexpr double kLaunchCycles = 6000;
 // For the scan to take the state across one segment.
 inline constexpr double kScanStepCycles = 1440;
-// Of the blocks that start only to find that their packed sequence is not cut.
-inline constexpr double kUncutHeadCycles = 6000;
 
 // A split must bring the cost below these shares, which cover what the model leaves out.
 inline constexpr double kSplitBelow = 0.97;

@@ -16,7 +16,10 @@ const ScatterTuning& preferred_tuning(const Scatter& args, int lanes, const Devi
     return *find_variant(kScatterTunings, "block_per_row");
   const int64_t wanted = std::min(row_bytes * largest.threads / lanes,
                                   row_bytes * args.rows / (kBusyScatterBlocks * device.multiprocessors));
-  return *std::find_if(kScatterTunings, &largest, [&](const ScatterTuning& one) { return one.tile_bytes >= wanted; });
+  for (const ScatterTuning& one : kScatterTunings) {
+    if (&one == &largest || one.tile_bytes >= wanted) return one;
+  }
+  return largest;
 }
 
 }  // namespace

@@ -46,6 +46,13 @@ def get_init_inputs(): return [width]
     return put(path, model("Model", forward, layers) + sizes)
 
 
+def test_small_shrinks_large_weights_as_well_as_inputs():
+    problem("1_Wide.py", "self.layers(x)", "nn.Linear(width, width)")
+    sizes = Path("1_Wide.py").read_text().replace("6, 8 * 4", "4096, 65536")
+    row = rows_of("validate", "--problem", put("1_Wide.py", sizes), "--small")["pytorch"]
+    assert (row["case"], row["status"]) == ("batch_size=32 width=2048 height=3 depth=3", "pass")
+
+
 def test_a_solution_is_built_under_its_problems_seed_at_any_size_and_type():
     layers = "nn.Sequential(nn.Linear(width, width), nn.BatchNorm2d(3))"
     files = ["--problem", problem("7_Norm.py", "self.layers(x)", layers)]

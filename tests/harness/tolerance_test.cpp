@@ -39,30 +39,28 @@ TEST(Tolerance, ALoudLineDoesNotHideTheRestOfItsSlice) {
   const TensorSpec spec{.name = "o", .type = Element::bf16, .axes = {"H", "T", "V"}, .shape = {1, 4, 1}};
   const auto passes = [&](const std::vector<double>& got) {
     return compare_whole(spec, {spec.shape, got}, {spec.shape, {16384, 1, 1, 1}},
-                         {.slice_axes = {0}, .splits_by_loudness = true, .scale_is_rms = true},
-                         {.tolerance = 8e-3,
-                          .sensitivity =
-                              [] {
-                                return std::vector{8.0, 1e-3, 1e-3, 1e-3};
-                              }})
+                         {.slice_axes = {0}, .splits_by_loudness = true, .scale_is_rms = true}, {.tolerance = 8e-3})
         .passes();
   };
   EXPECT_TRUE(passes({16400, 1, 1, 1.005}));
   EXPECT_FALSE(passes({16384, 0, 0, 0}));
 }
 
-TEST(Tolerance, ASensitiveSliceIsHeldToFourTimesItsChange) {
-  const TensorSpec spec{.name = "y", .type = Element::fp32, .axes = {"rows", "cols"}, .shape = {1, 2}};
-  const auto judge = [&](double got, double change) {
-    return compare_whole(spec, {spec.shape, {got, got}}, {spec.shape, {1, 1}},
-                         {.slice_axes = {0}, .scale_is_rms = true},
-                         {.tolerance = 1e-3, .sensitivity = [=] { return std::vector{change}; }});
+TEST(Tolerance, ADipBetweenLoudLinesAndAFadingTailGetNoBandOfTheirOwn) {
+  const auto passes = [](const std::vector<double>& want, size_t at, double error) {
+    const TensorSpec spec{
+        .name = "o", .type = Element::fp32, .axes = {"H", "T", "V"}, .shape = {1, std::ssize(want), 1}};
+    std::vector<double> got = want;
+    got[at] += error;
+    return compare_whole(spec, {spec.shape, got}, {spec.shape, want},
+                         {.slice_axes = {0}, .splits_by_loudness = true, .scale_is_rms = true}, {.tolerance = 8e-3})
+        .passes();
   };
-  EXPECT_TRUE(judge(1.039, 0.01).passes() && judge(1.039, 0.01).ill_conditioned);
-  EXPECT_FALSE(judge(1.041, 0.01).passes());
-  EXPECT_FALSE(judge(1.002, 1e-4).passes() || judge(1.002, 1e-4).ill_conditioned);
-  EXPECT_FALSE(judge(1.0005, 0.01).ill_conditioned);
-  EXPECT_FALSE(judge(NAN, 0.01).passes());
+  EXPECT_TRUE(passes({1000, 1, 1000, 1, 1, 1}, 1, 1));
+  EXPECT_FALSE(passes({1000, 1, 1000, 1, 1, 1}, 3, 1));
+  const std::vector<double> fading{1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10, 1e-12, 1e-14};
+  EXPECT_TRUE(passes(fading, 6, 1e-8));
+  EXPECT_FALSE(passes(fading, 1, 1e-3));
 }
 
 TEST(Tolerance, NeedsNanAndInfinityInTheSamePlaces) {

@@ -97,12 +97,11 @@ TEST(Trial, AQuietHeadIsJudgedByItself) {
     const Result result =
         try_with(problem, [&](const Call& call) { scale(head(call.outputs.at("o").front()), factor); });
     EXPECT_NE(result.detail.find("H 1..1"), std::string::npos) << result.detail;
-    EXPECT_FALSE(result.flags.has(Flag::ill_conditioned));
   }
 }
 
 // With k = (1, 1) and r = (1, -1 + 2^-7), o is a 256th of its terms.
-TEST(Trial, AResultThatCancelsIsHeldToItsConditioning) {
+TEST(Trial, AResultThatCancelsGetsNoAllowance) {
   Case problem =
       make_case(find_operator(all(), "rwkv7_fwd"),
                 {{"tokens", 1}, {"heads", 1}, {"head_dim", 2}, {"value_dim", 64}, {"stateless", 1}}, Element::bf16, 1);
@@ -111,10 +110,8 @@ TEST(Trial, AResultThatCancelsIsHeldToItsConditioning) {
   const auto off_by = [&](double factor) {
     return try_with(problem, [&](const Call& call) { scale(call.outputs.at("o").front(), factor); });
   };
-  EXPECT_FALSE(off_by(1).flags.has(Flag::ill_conditioned));
-  EXPECT_EQ(off_by(1.05).outcome, Outcome::pass);
-  EXPECT_TRUE(off_by(1.05).flags.has(Flag::ill_conditioned));
-  EXPECT_EQ(off_by(-1).outcome, Outcome::fail);
+  EXPECT_EQ(off_by(1).outcome, Outcome::pass);
+  EXPECT_EQ(off_by(1.05).outcome, Outcome::fail);
 }
 
 }  // namespace

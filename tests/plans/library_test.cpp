@@ -63,8 +63,24 @@ TEST(Library, StartsEarlyOnlyWhereGraphsKnowHow) {
 TEST(Library, Rwkv7BackwardStaysWithinItsScratchBudget) {
   const Rwkv7Inputs in{.sequences = 8, .tokens = 32768, .heads = 64, .key_dim = 64, .value_dim = 64};
   EXPECT_LE(rwkv7_backward_workspace({in}), 1'200'000'000U);
-  EXPECT_EQ(rwkv7_backward_workspace({in}),
-            rwkv7_backward_workspace({.in = in, .checkpoints = {memory, 1}}) + rwkv7_checkpoint_bytes(in));
+  EXPECT_LE(rwkv7_backward_workspace({.in = in, .checkpoints = {memory, 1}}), rwkv7_backward_workspace({in}));
+}
+
+TEST(Library, Rwkv7sMemoryFollowsTheTokensAndNotTheSequences) {
+  const int64_t bounds = 0;
+  for (const DType dtype : {DType::bf16, DType::fp16, DType::fp32}) {
+    const auto bytes = [&](int64_t sequences) {
+      const Rwkv7Inputs in{.dtype = dtype,
+                           .sequences = sequences,
+                           .tokens = 16384,
+                           .heads = 32,
+                           .key_dim = 64,
+                           .value_dim = 64,
+                           .cu_seqlens = &bounds};
+      return rwkv7_checkpoint_bytes(in) + rwkv7_forward_workspace(in) + rwkv7_backward_workspace({in});
+    };
+    EXPECT_LE(bytes(16384), bytes(1) + bytes(1) / 100);
+  }
 }
 
 TEST(Library, Rwkv7SavesNoMoreThanTwoBytesOfStateForEveryChunk) {

@@ -60,7 +60,6 @@ void Findings::include(const Findings& other) {
   tolerance = std::max(tolerance, other.tolerance);
   relative_error = std::max(relative_error, other.relative_error);
   tolerance_share = std::max(tolerance_share, other.tolerance_share);
-  ill_conditioned = ill_conditioned || other.ill_conditioned;
   whole.include(other.whole);
   pending.insert(pending.end(), other.pending.begin(), other.pending.end());
   bias = {bias.errors + other.bias.errors, bias.error_squares + other.bias.error_squares,

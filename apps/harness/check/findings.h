@@ -53,7 +53,6 @@ struct Findings {
   double tolerance = 0;
   double relative_error = 0;
   double tolerance_share = 0;
-  bool ill_conditioned = false;
   Sums whole;  // Of an output without slices.
   std::vector<Pending> pending;
   Bias bias;

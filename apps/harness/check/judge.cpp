@@ -110,14 +110,14 @@ class Judge::Hearing {
       const View& given = part_->given.at(spec.name).view;
       if (given.type == Element::fp64) unrounded->values[spec.name] = read_view(part_->window_of(spec, given));
     }
-    Solution solution(unrounded, observe(Pairing::stored), judge_.tolerance_);
+    const Solution solution(unrounded, observe(Pairing::stored), judge_.tolerance_);
     for (const TensorSpec& spec : part_->outputs) {
       if (part_->stored.contains(spec.name))
         enter(Pairing::unrounded, spec, stored(spec), solution.of(spec).want, solution);
     }
   }
 
-  void enter(Pairing pairing, const TensorSpec& spec, const Tensor& got, const Tensor& want, Solution& solution) {
+  void enter(Pairing pairing, const TensorSpec& spec, const Tensor& got, const Tensor& want, const Solution& solution) {
     const std::pair key(pairing, spec.name);
     Judging judging = solution.judging(spec, pairing != Pairing::own);
     if (earlier_.contains(key)) judging.whole = earlier_.at(key).whole;

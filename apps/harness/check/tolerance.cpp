@@ -7,9 +7,12 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kElementFactor = 4;
-constexpr double kSensitivityFactor = 4;
 // A band of a slice ends at this many times the RMS of the band below it.
 constexpr double kLoudnessStep = 32;
+// A line with louder ones this near on both sides is quiet because its terms cancel, and has their rounding errors.
+constexpr int64_t kDipLines = 2;
+// What has faded below this share of the upper decile gets no band of its own.
+constexpr double kFadedShare = 0x1p-12;
 
 double ratio(double difference, double allowed) {
   if (difference == 0) return 0;
@@ -82,12 +85,18 @@ std::map<int, std::vector<Line>> bands_of(const std::vector<Line>& slice) {
     if (line.sums.want_rms() > 0) levels.push_back(line.sums.want_rms());
   }
   if (levels.empty()) return {{0, slice}};
-  const auto quartile = levels.begin() + std::ssize(levels) / 4;
-  std::ranges::nth_element(levels, quartile);
+  std::ranges::sort(levels);
+  const double base = std::max(levels[levels.size() / 4], kFadedShare * levels[levels.size() * 9 / 10]);
   std::map<int, std::vector<Line>> bands;
-  for (const Line& line : slice) {
-    const double steps = std::log(std::max(line.sums.want_rms() / *quartile, 1.0)) / std::log(kLoudnessStep);
-    bands[static_cast<int>(steps)].push_back(line);
+  const auto loudest = [&](int64_t first, int64_t end) {
+    double rms = 0;
+    for (int64_t at = std::max<int64_t>(first, 0); at < std::min(end, std::ssize(slice)); ++at)
+      rms = std::max(rms, slice[at].sums.want_rms());
+    return rms;
+  };
+  for (int64_t at = 0; at < std::ssize(slice); ++at) {
+    const double around = std::min(loudest(at - kDipLines, at + 1), loudest(at, at + kDipLines + 1));
+    bands[static_cast<int>(std::log(std::max(around / base, 1.0)) / std::log(kLoudnessStep))].push_back(slice[at]);
   }
   return bands;
 }
@@ -194,32 +203,17 @@ class Comparer {
     findings_.pending = {neediest, tightest};
   }
 
-  double sensitivity_of(const std::vector<Line>& slice) {
-    if (sensitivity_.empty()) sensitivity_ = judging_.sensitivity();
-    double squares = 0;
-    for (const Line& line : slice) squares += line.sums.finite_count * std::pow(sensitivity_.at(line.index), 2);
-    return std::sqrt(squares / std::max(sums_of(slice).finite_count, 1.0));
-  }
-
   void judge_slice(const std::vector<Line>& slice) {
     const std::vector<int64_t> lines = unequal_among(slice);
     if (lines.empty()) return;
     const Sums sums = sums_of(slice);
     const double error_rms = std::sqrt(sums.error_squares / std::max(sums.finite_count, 1.0));
-    double allowed_rms = judging_.tolerance * sums.want_rms();
-    const auto limits = [&] { return Limits{rule_.scale_is_rms ? allowed_rms : 0, error_rms > allowed_rms}; };
-    const auto measure = [&] { return std::max(ratio(error_rms, allowed_rms), worst_share(lines, limits())); };
-    double share = measure();
-    if (share > 1 && rule_.scale_is_rms && judging_.sensitivity) {
-      if (const double conditioned = kSensitivityFactor * sensitivity_of(slice); conditioned > allowed_rms) {
-        allowed_rms = conditioned;
-        findings_.ill_conditioned = true;
-        share = measure();
-      }
-    }
+    const double allowed_rms = judging_.tolerance * sums.want_rms();
+    const Limits limits{rule_.scale_is_rms ? allowed_rms : 0, error_rms > allowed_rms};
+    const double share = std::max(ratio(error_rms, allowed_rms), worst_share(lines, limits));
     findings_.relative_error = std::max(findings_.relative_error, ratio(error_rms, sums.want_rms()));
     findings_.tolerance_share = std::max(findings_.tolerance_share, share);
-    if (share > 1) record_failures(lines, limits());
+    if (share > 1) record_failures(lines, limits);
   }
 
   double share_of(int64_t at, double d, const Limits& limits) const {
@@ -281,7 +275,6 @@ class Comparer {
   const int64_t length_;
   int64_t lines_;
   const double step_;
-  std::vector<double> sensitivity_;
   Findings findings_;
 };
 
@@ -308,7 +301,6 @@ Verdict verdict_of(const Findings& settled, const TensorSpec& spec, const Shape&
           .tolerance_share = settled.tolerance_share,
           .bias = settled.bias.relative(),
           .biased = settled.bias.is_significant(settled.tolerance),
-          .ill_conditioned = settled.ill_conditioned,
           .mismatch = settled.failures.message(spec, leading)};
 }
 
@@ -321,20 +313,6 @@ Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& w
     settle(findings);
   }
   return verdict_of(findings, spec, judging.leading);
-}
-
-std::vector<double> rms_change(const Tensor& before, const Tensor& after) {
-  std::vector<double> changes;
-  const int64_t length = before.shape.back();
-  for (int64_t first = 0; first < before.count(); first += length) {
-    double squares = 0, count = 0;
-    for (int64_t at = first; at < first + length; ++at) {
-      squares += std::pow(finite_or_zero(after.values[at] - before.values[at]), 2);
-      count += std::isfinite(before.values[at]) ? 1 : 0;
-    }
-    changes.push_back(std::sqrt(squares / std::max(count, 1.0)));
-  }
-  return changes;
 }
 
 }  // namespace warpgauge::harness

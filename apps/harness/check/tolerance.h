@@ -13,8 +13,6 @@ struct Judging {
   Shape leading;  // See Case::leading.
   // The whole tensor's, once known. Until then, failures that depend on them have no positions.
   std::optional<Sums> whole;
-  // For each line, the largest RMS change that slightly different inputs make. Asked for only if a slice fails.
-  std::function<std::vector<double>()> sensitivity;
 };
 
 Findings compare(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
@@ -25,8 +23,5 @@ Verdict verdict_of(const Findings& settled, const TensorSpec& spec, const Shape&
 // All of the above for a tensor in one piece.
 Verdict compare_whole(const TensorSpec& spec, const Tensor& got, const Tensor& want, const Expectation& rule,
                       Judging judging);
-
-// The RMS of the finite differences over each line.
-std::vector<double> rms_change(const Tensor& before, const Tensor& after);
 
 }  // namespace warpgauge::harness

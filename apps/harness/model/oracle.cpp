@@ -9,7 +9,6 @@ void Verdict::include(const Verdict& other) {
   tolerance_share = std::max(tolerance_share, other.tolerance_share);
   if (std::pair(other.biased, std::abs(other.bias)) > std::pair(biased, std::abs(bias))) bias = other.bias;
   biased = biased || other.biased;
-  ill_conditioned = ill_conditioned || other.ill_conditioned;
   if (other.passes()) return;
   mismatch += (passes() ? "" : " | ") + other.mismatch;
 }

@@ -30,7 +30,6 @@ struct Verdict {
   double tolerance_share = 0;  // Above 1 fails.
   double bias = 0;
   bool biased = false;
-  bool ill_conditioned = false;
   std::string mismatch;  // Empty if all outputs pass.
   bool may_be_chance = false;
   std::string undecided;  // Why the case can tell nothing, if so.

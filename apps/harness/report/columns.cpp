@@ -63,7 +63,6 @@ const Words<Flag> kFlags{{Flag::above_ceiling, "above_ceiling"},
                          {Flag::partial, "partial"},
                          {Flag::sampled, "sampled"},
                          {Flag::biased, "biased"},
-                         {Flag::ill_conditioned, "ill_conditioned"},
                          {Flag::swept, "swept"},
                          {Flag::vacuous, "vacuous"},
                          {Flag::disputed, "disputed"}};

@@ -13,18 +13,7 @@ namespace warpgauge::harness {
 // Reports record `refused`, which is for input that cannot be run, as a failure.
 enum class Outcome { pass, fail, skipped, refused };
 
-enum class Flag {
-  above_ceiling,
-  fits_in_l2,
-  throttled,
-  partial,
-  sampled,
-  biased,
-  ill_conditioned,
-  swept,
-  vacuous,
-  disputed
-};
+enum class Flag { above_ceiling, fits_in_l2, throttled, partial, sampled, biased, swept, vacuous, disputed };
 
 // What sets the least time of a case.
 enum class Bound { memory, compute, launch };

@@ -67,7 +67,6 @@ void record_accuracy(const Verdict& worst, Result& result) {
   result.tolerance_share = worst.tolerance_share;
   result.bias_pct = 100 * worst.bias;
   result.flags.set(Flag::biased, worst.biased);
-  result.flags.set(Flag::ill_conditioned, worst.ill_conditioned);
 }
 
 void record_remarks(Oracle& oracle, Result& result) {

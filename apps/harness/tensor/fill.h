@@ -23,7 +23,12 @@ struct Fill {
   float high = 1;
   float rare_share = 0;  // This share of elements becomes `rare_value`.
   float rare_value = 0;
-  int64_t period = 0;   // If set, normal values nearly repeat after this many elements.
+  int64_t period = 0;  // If set, normal values nearly repeat after this many elements.
+  // If set, in each run of `length` elements those from `first` on are exactly the tensor's first `token`, over and
+  // over.
+  struct Padding {
+    int64_t length = 0, first = 0, token = 0;
+  } padding;
   uint64_t stream = 0;  // Tensors with the same stream draw the same random numbers.
 };
 
@@ -33,6 +38,11 @@ WARPGAUGE_ANYWHERE float unit_interval(uint64_t bits) {
 
 WARPGAUGE_ANYWHERE float standard_normal(uint64_t bits) {
   return sqrtf(-2 * logf(unit_interval(bits))) * cosf(6.2831853F * unit_interval(bits >> 32));
+}
+
+WARPGAUGE_ANYWHERE int64_t source_of(const Fill& fill, int64_t position) {
+  const Fill::Padding& padding = fill.padding;
+  return padding.length > 0 && position % padding.length >= padding.first ? position % padding.token : position;
 }
 
 WARPGAUGE_ANYWHERE float normal_at(const Fill& fill, uint64_t key, int64_t position) {
@@ -49,12 +59,13 @@ WARPGAUGE_ANYWHERE bool needs_line_total(const Fill& fill) {
 
 // One element's share of the total by which its line is normalised.
 WARPGAUGE_ANYWHERE float share_of_total(const Fill& fill, uint64_t key, int64_t position) {
-  const float value = normal_at(fill, key, position);
+  const float value = normal_at(fill, key, source_of(fill, position));
   return fill.kind == Fill::Kind::probabilities ? expf(value) : value * value;
 }
 
 WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t key, int64_t position, int64_t line_length,
                                     float line_total = 0) {
+  position = source_of(fill, position);
   const uint64_t bits = scramble(scramble(key) + position);
   if (fill.rare_share > 0 && unit_interval(bits >> 32) < fill.rare_share) return fill.rare_value;
   const float span = fill.high - fill.low;

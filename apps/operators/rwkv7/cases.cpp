@@ -22,7 +22,9 @@ enum Values {
   kScaledUp,
   kScaledDown,
   kOutliers,
-  kZeroV
+  kZeroV,
+  kOneToken,
+  kHalfPadded
 };
 
 Fill decay_fill(int64_t values) {
@@ -35,6 +37,8 @@ Fill decay_fill(int64_t values) {
       return {Fill::Kind::sigmoid, 0, kStrongestTrainedDecay, 0.005F, -30};
     case kMinusInfDecay:
       return {Fill::Kind::sigmoid, 0, kStrongestTrainedDecay, 0.0005F, kMinusInfinity};
+    case kOneToken:
+      return {Fill::Kind::sigmoid, 0, -0.01F};
     case kFastDecay:
       return {Fill::Kind::uniform, -3.5F, -2};
     default:
@@ -42,12 +46,15 @@ Fill decay_fill(int64_t values) {
   }
 }
 
-// Cuts crowd towards the start, so lengths are very uneven, and some may be 0.
-Tensor uneven_bounds(int64_t sequences, int64_t tokens) {
+// Cuts crowd towards the start, so lengths are very uneven, and some may be 0. The last few sequences are `steps`.
+Tensor uneven_bounds(int64_t sequences, int64_t steps, int64_t tokens) {
   require_range("sequences", static_cast<double>(sequences), 1, 1 << 24);
+  if (steps >= sequences || steps > tokens) refuse("decoding must be below sequences, and must not exceed the tokens");
   Tensor bounds({sequences + 1});
-  for (int64_t at = 1; at < sequences; ++at)
-    bounds.values[at] = std::floor(std::pow(unit_interval(scramble(at)), 3) * static_cast<double>(tokens));
+  for (int64_t at = 1; at < sequences; ++at) {
+    const double cut = std::floor(std::pow(unit_interval(scramble(at)), 3) * static_cast<double>(tokens - steps));
+    bounds.values[at] = at <= steps ? static_cast<double>(tokens - at) : cut;
+  }
   bounds.values.back() = static_cast<double>(tokens);
   std::ranges::sort(bounds.values);
   return bounds;
@@ -75,9 +82,18 @@ Fill magnitude_fill(const Case& problem, const std::string& name, Fill fill = {}
   if (values == kScaledDown && is_gradient) fill.high *= narrow ? 1e-3F : 1e-9F;
   if (values == kOutliers && (name == "k" || name == "v" || name == "do")) {
     fill.rare_share = 0.0005F;
-    fill.rare_value = narrow ? 20 : 2000;
+    fill.rare_value = narrow ? 20 : name == "k" ? 2000 : 1e5F;
   }
   if (values == kZeroV && is_value) fill.high = 0;
+  return fill;
+}
+
+// The same token gives the same inputs, but not the same gradient.
+Fill with_padding(const Case& problem, const std::string& name, Fill fill) {
+  const int64_t values = problem.axis("values"), tokens = problem.size("T");
+  if ((values != kOneToken && values != kHalfPadded) || name == "do" || name.ends_with("_state")) return fill;
+  const int64_t token = problem.size("H") * problem.size(name == "v" ? "V" : "K");
+  fill.padding = {.length = tokens * token, .first = values == kOneToken ? 0 : tokens / 2 * token, .token = token};
   return fill;
 }
 
@@ -114,8 +130,9 @@ Axis state_type_axis() {
 }
 
 Names rwkv7_value_kinds() {
-  return {"trained", "slow_decay", "strong_decay", "mixed_decay", "minus_inf_decay", "repeated_keys", "fast_decay",
-          "huge_v",  "tiny_r",     "scaled_up",    "scaled_down", "outliers",        "zero_v"};
+  return {"trained",       "slow_decay", "strong_decay", "mixed_decay", "minus_inf_decay",
+          "repeated_keys", "fast_decay", "huge_v",       "tiny_r",      "scaled_up",
+          "scaled_down",   "outliers",   "zero_v",       "one_token",   "half_padded"};
 }
 
 void generate_rwkv7_inputs(Case& problem) {
@@ -137,16 +154,16 @@ void generate_rwkv7_inputs(Case& problem) {
   if (problem.has_axis("tail") && (!problem.has_axis("sequences") || problem.axis("tail") > problem.size("T")))
     refuse("tail needs sequences, and must not exceed the tokens");
   problem.sizes["states"] = problem.size("sequences") + (pooled ? 2 : 0);
+  if (problem.has_axis("decoding") && !problem.has_axis("sequences")) refuse("decoding needs sequences");
   const auto generate = [&](const std::string& name, const Fill& fill = {}) -> TensorSpec& {
-    return problem.generate(name, magnitude_fill(problem, name, fill));
+    return problem.generate(name, with_padding(problem, name, magnitude_fill(problem, name, fill)));
   };
   generate("r");
-  problem.generate("w", decay_fill(problem.axis("values"))).type =
-      problem.axis("fp32_w") != 0 ? Element::fp32 : problem.dtype;
+  generate("w", decay_fill(problem.axis("values"))).type = problem.axis("fp32_w") != 0 ? Element::fp32 : problem.dtype;
   generate("k", {.high = 0.5F, .period = period});
   generate("v");
-  problem.generate(gated ? "kk" : "a", gated ? unit_keys(1, 1) : unit_keys(-1, -1));
-  problem.generate(gated ? "a" : "b", gated ? Fill{.kind = Fill::Kind::sigmoid, .period = period} : unit_keys(0, 1));
+  generate(gated ? "kk" : "a", gated ? unit_keys(1, 1) : unit_keys(-1, -1));
+  generate(gated ? "a" : "b", gated ? Fill{.kind = Fill::Kind::sigmoid, .period = period} : unit_keys(0, 1));
   if (backward) generate("do");
   if (problem.axis("stateless") == 0)
     generate("initial_state").type =
@@ -155,8 +172,8 @@ void generate_rwkv7_inputs(Case& problem) {
   if (problem.has_axis("sequences")) {
     problem.sizes["sequences+1"] = problem.size("sequences") + 1;
     problem.generate("cu_seqlens");
-    problem.given["cu_seqlens"] = {Element::int64,
-                                   uneven_bounds(problem.size("sequences"), problem.size("T") - problem.axis("tail"))};
+    problem.given["cu_seqlens"] = {Element::int64, uneven_bounds(problem.size("sequences"), problem.axis("decoding"),
+                                                                 problem.size("T") - problem.axis("tail"))};
   }
   if (pooled) {
     problem.generate("slots");
@@ -171,7 +188,7 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
     for (const int64_t head_dim : {64, 128})
       points.push_back(shape(random.between(1, 2), tokens, random.between(1, 3), head_dim, {}, sixteen_bits(random)));
   }
-  for (int64_t values = kTrained; values <= kZeroV; ++values) {
+  for (int64_t values = kTrained; values <= kHalfPadded; ++values) {
     for (const int64_t head_dim : {64, 128})
       points.push_back(shape(1, random.between(90, 200), 2, head_dim, {{"values", values}}));
     points.push_back(
@@ -206,6 +223,10 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
 
   // Slow and quick chunks mixed, over several rounds of the slots, let one team of a relay overtake the other.
   if (backward) points.push_back(shape(2, 500, 66, 8, {{"values", kMixedDecay}}));
+  // A server's batches, with and without a prompt that is long enough to be cut.
+  for (const int64_t tokens : {200, 1900})
+    points.push_back(shape(1, tokens, 4, 64, {{"sequences", 100}, {"decoding", 97}, {"tail", 3}}));
+  points.push_back(shape(1, 1700, 3, 32, {{"sequences", 120}, {"values", kHalfPadded}}));
   points.push_back(shape(2100, 1, 32, 8));
   points.push_back(shape(2100, 5, 32, 8));
   points.push_back(shape(1, backward ? 4096 : 16384, 1, 64, {{"values", kSlowDecay}}));
@@ -245,12 +266,17 @@ std::vector<Point> rwkv7_standard_cases(bool gated, bool backward) {
                             shape(1, 4096, 12, 64),
                             shape(1, 16384, 8, 64),
                             shape(4, 1024, 16, 96)};
+  for (const int64_t values : {kFastDecay, kMixedDecay, kHalfPadded})
+    points.push_back(shape(8, 2048, 32, 64, {{"values", values}}));
+  points.push_back(shape(8, 2048, 32, 128, {{"values", kFastDecay}}));
   if (backward) {
-    points.insert(points.end(), {shape(8, 4096, 64, 64, {{"saved_checkpoints", 1}}), shape(4, 1024, 16, 256),
-                                 shape(4, 1024, 32, 64, {}, Element::fp32)});
+    points.insert(points.end(),
+                  {shape(8, 4096, 64, 64, {{"saved_checkpoints", 1}}), shape(4, 1024, 16, 256),
+                   shape(4, 1024, 32, 64, {}, Element::fp32), shape(1, 16384, 32, 64, {{"sequences", 1000}})});
     return points;
   }
-  points.insert(points.end(), {shape(1, 65536, 32, 64), shape(64, 4, 32, 64)});
+  points.insert(points.end(), {shape(1, 65536, 32, 64), shape(64, 4, 32, 64),
+                               shape(1, 2368, 32, 64, {{"sequences", 321}, {"decoding", 320}})});
   for (const int64_t batch : {1, 32, 256}) points.push_back(shape(batch, 1, 64, 64));
   for (const int64_t batch : {32, 256})
     points.push_back(

@@ -116,6 +116,7 @@ Operator make(bool gated, bool backward) {
              {"head_dim", "the width K of a head", 64},
              {"value_dim", "the width V of a head, if not K"},
              {"sequences", "pack the tokens into this many sequences of uneven length"},
+             {"decoding", "of the packed sequences, this many have one token"},
              {"tail", "tokens of padding after the last packed sequence"},
              {"reverse", "1 runs from the last token to the first"},
              {"scale_pct", "the scale, in hundredths"},

@@ -27,14 +27,15 @@ __device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Ring<B
   for (; team.has_chunk(); team.advance(), ring.release(), ring.advance()) {
     ring.await_full();
     BackwardSlot<S>& slot = ring.slot();
-    if (slot.stepwise != 0) {
-      gradient.set_shift(0);
-      team.take_tokens(slot, gradient);
+    const Exponents e = slot.exponents;
+    const bool stepwise = slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e));
+    const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
+    if (stepwise || slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e))) [[unlikely]] {
+      team.take_tokens(gradient);
       exponent = agreed_exponent(gradient, exchange);
       continue;
     }
-    const Exponents e = slot.exponents;
-    const Scales scales{e, team.solve_again(slot, e), gradient_shift_for(exponent, e, gradient.shift)};
+    const Scales scales{e, state_shift, gradient_shift_for(exponent, e, gradient.shift)};
     carry_back(p, team.chunk(), slot, e, scales.gradient_shift, team.lanes(), gradient, exchange);
     exchange.publish_exponent(gradient);
     team.write_key_gradients(slot, scales, [&] { exponent = exchange.largest_gradient_exponent(); });
@@ -53,17 +54,16 @@ __device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Ring
     ring.await_full();
     exchange.emptied.wait(parity ^ 1);
     const BackwardSlot<S>& slot = ring.slot();
-    if (slot.stepwise == 0) {
-      const Exponents e = slot.exponents;
-      const int shift = gradient_shift_for(exponent, e, gradient.shift);
-      if (threadIdx.x == 0) exchange.gradient_shift = shift;
+    const Exponents e = slot.exponents;
+    const int shift = gradient_shift_for(exponent, e, gradient.shift);
+    const bool is_drowned = slot.is_drowned_by(exponent, added_to_gradient(e));
+    if (threadIdx.x == 0) exchange.gradient_shift = shift, exchange.is_drowned = is_drowned;
+    if (slot.way != Way::stepwise && !is_drowned) [[likely]] {
       carry_back(p, cursor.chunk(), slot, e, shift, lanes, gradient, exchange);
     } else {
-      gradient.set_shift(0);
-#pragma unroll
-      for (int at = 0; at < 4 * S::kBlocks; ++at)
-        exchange.handed_pair(at / 4, at % 4) = gradient.blocks[at / 4].pairs[at % 4];
-      carry_tokens(p.in, slot, cursor.chunk().count, gradient);
+      gradient.set_shift(is_drowned ? shift : 0);
+      exchange.hand_over(gradient, is_drowned);
+      carry_tokens(p.in, p.d_o, cursor.chunk(), gradient);
     }
     exchange.publish_exponent(gradient);
     exchange.filled.arrive();
@@ -81,20 +81,18 @@ __device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Rin
   for (int parity = 0; team.has_chunk(); parity ^= 1, team.advance(), ring.release(), ring.advance(kRelayTeams)) {
     ring.await_full();
     BackwardSlot<S>& slot = ring.slot();
-    if (slot.stepwise == 0) {
-      const Exponents e = slot.exponents;
-      const int state_shift = team.solve_again(slot, e);
-      exchange.filled.wait(parity);
+    const Exponents e = slot.exponents;
+    const bool stepwise = slot.way == Way::stepwise;
+    const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
+    exchange.filled.wait(parity);
+    if (!stepwise && exchange.is_drowned == 0 && !slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))
+        [[likely]] {
       team.write_key_gradients(slot, {e, state_shift, exchange.gradient_shift}, [&] { exchange.emptied.arrive(); });
       continue;
     }
-    State<S> gradient;
-    exchange.filled.wait(parity);
-#pragma unroll
-    for (int at = 0; at < 4 * S::kBlocks; ++at)
-      gradient.blocks[at / 4].pairs[at % 4] = exchange.handed_pair(at / 4, at % 4);
+    State<S> gradient = exchange.take_over(team.lanes(), !stepwise);
     exchange.emptied.arrive();
-    team.take_tokens(slot, gradient);
+    team.take_tokens(gradient);
   }
 }
 
@@ -102,13 +100,13 @@ template <class S, bool kRelay>
 __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBackwardProducers) * kWarp,
                                   S::kSize == 64 && !kRelay ? 2 : 1)
     backward_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Sources sources, TimeSplit split,
-                    Boundaries boundaries, int slot_count, unsigned first_block) {
+                    Boundaries boundaries, HeadFilter filter, int slot_count, unsigned first_block) {
   static_assert(sizeof(BackwardSlot<S>) == Config{S::kSize, S::kParts}.backward_slot_bytes());
   static_assert(sizeof(Exchange<S>) == Config{S::kSize, S::kParts}.exchange_bytes());
   constexpr int kConsumers = Config{S::kSize, S::kParts}.backward_consumers(kRelay);
   const Rwkv7Inputs& in = p.in;
   const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x, Direction::backwards));
-  if (!segment.exists()) return;
+  if (!filter.takes(segment.head) || !segment.exists()) return await_series(split);
   if (segment.is_first()) zero_padding_gradients<typename S::T>(p, segment.head);
   auto* exchanges = dynamic_shared<Exchange<S>>();
   if (kRelay && threadIdx.x < kRelayTeams) {
@@ -118,8 +116,13 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   const Ring ring(reinterpret_cast<BackwardSlot<S>*>(exchanges + (kRelay ? kRelayTeams : 1)), slot_count,
                   (kRelay ? 2 : 1) * S::kBlocks);
   const int warp = uniform_warp_id();
-  if (warp >= kConsumers)
-    return produce<S, !kRelay>(in, sources, segment, -1, ring, warp - kConsumers, blockDim.x / kWarp - kConsumers);
+  if (warp >= kConsumers) {
+    Sources own = sources;
+    own.has_outliers = S::kParts == 2 && filter.has_outlier(segment.head);
+    if (produce<S, !kRelay>(in, own, segment, -1, ring, warp - kConsumers, blockDim.x / kWarp - kConsumers))
+      filter.verdicts[segment.head.index].has_outlier = true;
+    return;
+  }
   if constexpr (kRelay) {
     const int turn = warp / S::kBlocks - 1;
     if (turn >= 0) return run_in_turns(p, segment, ring, exchanges[turn], turn);
@@ -131,39 +134,42 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   const bool is_given = split.in_series() ? segment.is_last() : segment.siblings == 1;
   await_series(split);
   State<S> gradient;
-  gradient.load(
-      is_given ? own(p.dfinal_state) : boundaries.state(in, split.in_series() ? segment.head.index : segment.index),
-      in.key_dim, in.value_dim);
+  gradient.load(is_given ? own(p.dfinal_state)
+                         : boundaries.state(in, split.in_series() ? segment.handed_index() : segment.index(in, split)),
+                in.key_dim, in.value_dim);
   if constexpr (kRelay)
     run_carrier(p, segment, ring, exchanges, gradient);
   else
     run_alone(p, segment, ring, *exchanges, gradient);
   if (segment.is_first() || split.in_series())
-    gradient.store(own(segment.is_first() ? p.dinitial_state : boundaries.states), in.key_dim, in.value_dim);
+    gradient.store(segment.is_first() ? own(p.dinitial_state) : boundaries.state(in, segment.handed_index()),
+                   in.key_dim, in.value_dim);
 }
 
 }  // namespace
 
-Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, void* scratch, Stream stream) {
+Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, void* scratch,
+                       Stream stream) {
   const Boundaries boundaries(args.in, plan.split, scratch);
   if (plan.split.side_by_side()) {
-    Status status = launch_carry(args, plan, boundaries, !saved, stream);
-    if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, Direction::backwards, stream);
+    Status status = launch_carry(args, plan, boundaries, filter, !saved, stream);
+    if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, filter, Direction::backwards, stream);
     if (!status.ok()) return status;
   }
   const Crew crew = plan.crew;
-  return with_shape(plan.config, [&]<class S>(S) {
+  return with_shape(args.in.dtype, plan.config, [&]<class S>(S) {
     constexpr bool kCanRelay = Config{S::kSize, S::kParts} == kRelayConfig;
     const auto kernel = crew.relay ? backward_kernel<S, kCanRelay> : backward_kernel<S, false>;
-    return for_each_launch(plan.split, plan.split.items * args.in.heads, [&](unsigned first, int64_t count) {
-      const Grid grid{
-          .blocks = count,
-          .threads = (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
-          .shared_bytes = plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes(),
-          .early_start = first > 0};
-      return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args.in, args.d_o),
-                    plan.split, boundaries, crew.slots, first);
-    });
+    return for_each_launch(
+        plan.split, (plan.split.items + plan.split.places) * plan.split.heads, [&](unsigned first, int64_t count) {
+          const Grid grid{
+              .blocks = count,
+              .threads = (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
+              .shared_bytes = plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes(),
+              .early_start = first > 0 || filter.is_second_round};
+          return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args.in, args.d_o),
+                        plan.split, boundaries, filter, crew.slots, first);
+        });
   });
 }
 

@@ -8,34 +8,33 @@ namespace warpgauge::rwkv7::chunked {
 namespace {
 
 template <class S>
-__device__ void carry_through(const Rwkv7Inputs& in, const Segment& segment, Ring<BackwardSlot<S>> ring,
-                              State<S>& gradient) {
+__device__ void carry_through(const Rwkv7Inputs& in, const void* d_o, const Segment& segment,
+                              Ring<BackwardSlot<S>> ring, State<S>& gradient) {
   const Lanes<S::kSize> lanes;
   for (int chunk = segment.chunks - 1; chunk >= 0; --chunk, ring.release(), ring.advance()) {
     const int exponent = gradient.exponent();
     ring.await_full();
     const BackwardSlot<S>& slot = ring.slot();
-    if (slot.stepwise == 0) {
-      const Exponents e = slot.exponents;
+    const Exponents e = slot.exponents;
+    if (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)))
+      carry_tokens(in, d_o, segment.cursor(chunk).chunk(), gradient);
+    else
       Carry<S>(gradient, gradient_shift_for(exponent, e, gradient.shift), slot, e, lanes, [](int, const auto&) {});
-      continue;
-    }
-    gradient.set_shift(0);
-    carry_tokens(in, slot, min(kChunk, segment.head.length - segment.step(chunk)), gradient);
   }
 }
 
 template <class S>
 __global__ void __launch_bounds__(S::kMostThreads, 1)
-    carry_kernel(const __grid_constant__ Rwkv7Backward p, Sources sources, TimeSplit split, Boundaries boundaries,
-                 int slot_count) {
+    carry_kernel(const __grid_constant__ Rwkv7Backward p, Sources sources, const __grid_constant__ TimeSplit split,
+                 Boundaries boundaries, HeadFilter filter, int slot_count) {
   const Rwkv7Inputs& in = p.in;
   const unsigned segments = gridDim.x / 2;
   const bool finds_map = blockIdx.x >= segments;
   const Segment segment(in, split, blockIdx.x % segments);
+  const bool is_taken = filter.takes(segment.head);
   // This block has no work. Its wait keeps the grid from ending before one that it overlaps.
   if (blockIdx.x == 0) await_previous_kernel();
-  if (!segment.exists() || segment.is_first() || (finds_map && segment.is_last())) return;
+  if (!is_taken || !segment.exists() || segment.is_first() || (finds_map && segment.is_last())) return;
 
   const int width = finds_map ? in.key_dim : in.value_dim;
   const int consumers = (width + kChunk - 1) / kChunk;
@@ -44,8 +43,9 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   const Ring ring(slots, slot_count, consumers);
   const int warp = uniform_warp_id();
   sources.has_values = !finds_map;
+  sources.has_outliers = filter.has_outlier(segment.head);
   if (warp >= S::kBlocks)
-    return produce<S>(in, sources, segment, -1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
+    produce<S>(in, sources, segment, -1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
   if (warp >= consumers) return;
 
   State<S> gradient;
@@ -53,25 +53,26 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
   if (segment.is_last()) {
     gradient.load(StateMemory::at(p.dfinal_state, DType::fp32, segment.head.index, in.key_dim * width), in.key_dim,
                   width);
-    gradient.store(boundaries.state(in, segment.index), in.key_dim, width);
+    gradient.store(boundaries.state(in, segment.index(in, split)), in.key_dim, width);
   }
-  carry_through(in, segment, ring, gradient);
-  gradient.store(finds_map ? boundaries.map(in, segment.index) : boundaries.state(in, segment.index - in.heads),
-                 in.key_dim, width);
+  carry_through(in, finds_map ? nullptr : p.d_o, segment, ring, gradient);
+  gradient.store(
+      finds_map ? boundaries.map(in, segment.index(in, split)) : boundaries.state(in, segment.index(in, split, -1)),
+      in.key_dim, width);
 }
 
 }  // namespace
 
-Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, bool overlaps,
-                    Stream stream) {
-  return with_shape(plan.config, [&]<class S>(S) {
+Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, HeadFilter filter,
+                    bool overlaps, Stream stream) {
+  return with_shape(args.in.dtype, plan.config, [&]<class S>(S) {
     const Crew crew = plan.summary_crew;
-    const Grid grid{.blocks = 2 * plan.split.items * args.in.heads,
+    const Grid grid{.blocks = 2 * plan.split.items * plan.split.heads,
                     .threads = (S::kBlocks + crew.producers) * kWarp,
                     .shared_bytes = crew.slots * plan.config.backward_slot_bytes(),
                     .early_start = overlaps};
     return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args.in, args.d_o), plan.split, boundaries,
-                  crew.slots);
+                  filter, crew.slots);
   });
 }
 

@@ -11,7 +11,9 @@ inline constexpr int kRelayTeams = 2;
 
 struct Config {
   int size = 0;   // K and V are padded to this.
-  int parts = 0;  // fp16 numbers that add up to one operand: 11 bits serve bf16 inputs, and 22 fp16.
+  int parts = 0;  // fp16 numbers that add up to one operand: 11 bits serve most bf16 inputs, and 22 the rest.
+
+  constexpr Config in_two_parts() const { return {size, 2}; }
 
   // A consumer warp holds 16 value columns of the state. Each further warp is the producer of one slot.
   constexpr int consumers() const { return size / kChunk; }
@@ -27,9 +29,9 @@ struct Config {
     return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 48;
   }
   // In floats. Eight avoid bank conflicts, but leave no room for two blocks with two-part operands.
-  constexpr int running_decay_padding() const { return parts == 1 ? 8 : 4; }
+  constexpr int decay_padding() const { return parts == 1 ? 8 : 4; }
   constexpr int backward_slot_bytes() const {
-    return slot_bytes() + tile_bytes(2) + kChunk * (size + running_decay_padding()) * 4;
+    return slot_bytes() + tile_bytes(2) + kChunk * (size + decay_padding()) * 4;
   }
 
   // What the backward kernel's warps hand to each other.

@@ -24,6 +24,7 @@ struct alignas(16) Exchange {
   int state_shifts[S::kBlocks][S::kBlocks];  // Each warp's copy of all warps' shifts.
   // For a relay.
   alignas(16) int gradient_shift;
+  int is_drowned;  // By the gradient, of which there is then nothing but dz.
   Signal filled, emptied;
 
   // Of the team that calls it.
@@ -32,10 +33,29 @@ struct alignas(16) Exchange {
     barrier_wait<kThreads>(Config{S::kSize, S::kParts} == kRelayConfig ? 1 + threadIdx.x / kThreads : 1);
   }
 
-  // In a relay, a stepwise chunk gets the gradient itself in place of the operands.
-  __device__ float2& handed_pair(int block, int i) {
+  // In a relay, a stepwise chunk gets the gradient itself in place of the operands. Where that was found only after the
+  // team may have begun to write its own, it gets the gradient `as_dz`, with the shift `gradient_shift`.
+  __device__ void hand_over(const State<S>& gradient, bool as_dz) {
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      if (as_dz)
+        dz[S::warp()][block].store(Operand<S::kParts>::from(gradient.blocks[block]));
+      else
+        handed(block) = gradient.blocks[block];
+    }
+  }
+
+  __device__ State<S> take_over(const Lanes<S::kSize>& lanes, bool as_dz) {
+    State<S> gradient{.shift = as_dz ? gradient_shift : 0};
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block)
+      gradient.blocks[block] = as_dz ? dz[S::warp()][block].template load<Side::left>(lanes).values() : handed(block);
+    return gradient;
+  }
+
+  __device__ Square& handed(int block) {
     static_assert(sizeof(float) * S::kSize * S::kSize <= sizeof dz + sizeof u + sizeof dx + sizeof v + sizeof d_o);
-    return reinterpret_cast<float2*>(dz)[((S::warp() * S::kBlocks + block) * 4 + i) * kWarp + lane_id()];
+    return reinterpret_cast<Square*>(dz)[(S::warp() * S::kBlocks + block) * kWarp + lane_id()];
   }
 
   __device__ void publish_exponent(State<S>& gradient) {

@@ -40,6 +40,7 @@ class Pieces {
 struct Sources {
   const void *first, *second;  // Of a and b.
   bool has_values;             // Else v and do count as zero.
+  bool has_outliers = false;
   const void* d_o;
 
   __host__ explicit Sources(const Rwkv7Inputs& in, const void* d_o = nullptr)
@@ -58,9 +59,9 @@ __device__ void start_copies(const Rwkv7Inputs& in, const Sources& sources, cons
     if constexpr (Target::kForBackward) values.copy(sources.d_o, slot.d_o.data[0]);
   }
   if (in.fp32_w)
-    Pieces<4, S::kSize>(chunk, in.key_dim).copy(in.w, slot.step_decay.data);
+    Pieces<4, S::kSize>(chunk, in.key_dim).copy(in.w, slot.w.data);
   else
-    keys.copy(in.w, slot.step_decay.data);
+    keys.copy(in.w, slot.w.data);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

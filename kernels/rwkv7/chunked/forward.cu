@@ -8,6 +8,7 @@
 // rest.
 #include "rwkv7/chunked/launch.cuh"
 #include "rwkv7/chunked/producer.cuh"
+#include "rwkv7/chunked/repeats.cuh"
 #include "rwkv7/chunked/stepwise.cuh"
 #include "rwkv7/chunked/writer.cuh"
 
@@ -17,41 +18,54 @@ namespace {
 template <class S>
 class Consumer {
  public:
-  __device__ Consumer(const Rwkv7Forward& p, const Segment& segment, Ring<Slot<S>> ring, State<S>& state)
+  __device__ Consumer(const Rwkv7Forward& p, const Segment& segment, Ring<Slot<S>> ring, State<S>& state,
+                      int saved_parts)
       : p_(p),
         state_(state),
         ring_(ring),
         cursor_(segment.cursor(0)),
         writer_(Writer(segment.head.row_step, p.in.value_dim, S::first_value()).pin()),
-        checkpoints_(p.in, p.checkpoints.data, segment, 0),
+        checkpoints_(p.in, p.checkpoints.data, segment, 0, saved_parts),
         values_at_(pinned(S::first_value())),
-        left_(pinned(segment.chunks)) {}
+        left_(pinned(segment.chunks)),
+        left_at_start_(segment.is_first() ? segment.chunks : -1) {}
 
   // Starts at a chunk that the shift has just been chosen for, and holds nothing that is rare.
   template <bool kWritesO, bool kSaves>
-  __device__ void run_while_usual() {
-    for (bool shift_is_settled = true; left_ > 0; shift_is_settled = false) {
+  __device__ void run_while_usual(int until_left) {
+    for (bool shift_is_settled = true; left_ > until_left; shift_is_settled = false) {
       ring_.await_full();
       if (!take_chunk<kWritesO, kSaves>(ring_.slot(), shift_is_settled)) return;
       finish_chunk<kSaves>();
     }
   }
 
-  __device__ void run(bool writes_o, bool saves) {
+  // Whether an outlier before this segment may have left its mark.
+  __device__ bool starts_loud() {
+    if (left_ == 0) return false;
+    ring_.await_full();
+    const Slot<S>& slot = ring_.slot();
+    const int added = added_to_state(slot.exponents);
+    return slot.way != Way::stepwise && added > kZeroExponent / 2 && state_.exponent() > added + kOutlierBits;
+  }
+
+  // A null `v` stands for zeros.
+  __device__ __forceinline__ void run(const void* v, bool writes_o, bool saves) {
     while (left_ > 0) {
       ring_.await_full();
       const Slot<S>& slot = ring_.slot();
-      const bool stepwise = slot.stepwise != 0;
-      if (!stepwise || saves)
-        state_.set_shift(
-            state_.shift_for(max(state_.exponent(), stepwise ? kZeroExponent : added_exponent(slot.exponents))));
-      if (stepwise) {
-        take_tokens(slot, writes_o, saves);
+      const int added = slot.way == Way::stepwise ? kZeroExponent : added_to_state(slot.exponents);
+      state_.set_shift(state_.shift_for(max(state_.exponent(), added)));
+      const bool saves_this = saves && left_ != left_at_start_;
+      if (slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added)) {
+        take_tokens(v, writes_o, saves_this);
         finish_chunk<true>();
-      } else if (writes_o) {
-        saves ? run_while_usual<true, true>() : run_while_usual<true, false>();
+      } else if (saves_this) {
+        writes_o ? run_while_usual<true, true>(0) : run_while_usual<false, true>(0);
       } else {
-        saves ? run_while_usual<false, true>() : run_while_usual<false, false>();
+        const int until_left = saves ? left_ - 1 : 0;
+        writes_o ? run_while_usual<true, false>(until_left) : run_while_usual<false, false>(until_left);
+        checkpoints_.advance(1);
       }
     }
   }
@@ -59,8 +73,6 @@ class Consumer {
  private:
   using T = typename S::T;
   using Op = Operand<S::kParts>;
-
-  __device__ static int added_exponent(const Exponents& e) { return e.k + e.v - kGrowingShift; }
 
   template <bool kSaves>
   __device__ void finish_chunk() {
@@ -94,7 +106,12 @@ class Consumer {
     }
     const Square solved =
         product(Op::from(x * kProductToSolved + from_values), triangles.inverse.template load<Side::right>(lanes_));
-    if ((!watch.is_in_window(added_exponent(e), state_.shift) & !shift_is_settled) | (slot.stepwise != 0)) return false;
+    const bool is_unfit = !watch.is_in_window(added_to_state(e), state_.shift) & !shift_is_settled;
+    if (is_unfit | (slot.way != Way::mild) | (S::kParts == 2 && slot.is_wary)) {
+      if (is_unfit || slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added_to_state(e)))
+        return false;
+      if (S::kParts == 1 || slot.way == Way::steep) state_.scale(triangles.early_decay);
+    }
     if (kSaves) checkpoints_.store_shift(state_.shift);
 
     const Op u = Op::from(solved * power_of_two(e.a + e.b - kGrowingShift - kSolvedShift));
@@ -110,27 +127,19 @@ class Consumer {
     for (int block = 0; block < S::kBlocks; ++block)
       add_product(state_.blocks[block], u, slot.b.template load<Side::right, Turn::transposed>(lanes_, block * kChunk));
     if (kWritesO) writer_.write_transposed<T>(p_.o, cursor_.chunk(), o);
-#pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) slot.decay_block(state_.blocks[block], block * kChunk);
+    state_.scale(slot.late_decay);
     return true;
   }
 
-  __device__ void take_tokens(const Slot<S>& slot, bool writes_o, bool saves) {
+  __device__ void take_tokens(const void* v, bool writes_o, bool saves) {
     if (saves) {
 #pragma unroll
       for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state_.blocks[block]));
       checkpoints_.store_shift(state_.shift);
     }
-    state_.set_shift(0);
-    const Chunk chunk = cursor_.chunk();
-    with_form(p_.in, [&](auto gated) {
-#pragma unroll 1
-      for (int index = 0; index < chunk.count; ++index) {
-        const Token<S, decltype(gated)> token(slot, index, gated);
-        const Values o = token.advance(state_, token.values(slot.v)).total();
-        if (writes_o) token.write(o * p_.in.scale, p_.o, chunk.row(index), p_.in.value_dim);
-      }
-    });
+    State<S> in_memory = state_;
+    advance_tokens(p_.in, v, writes_o ? p_.o : nullptr, cursor_.chunk(), in_memory);
+    state_ = in_memory;
   }
 
   const Rwkv7Forward& p_;
@@ -142,83 +151,153 @@ class Consumer {
   const Lanes<S::kSize> lanes_;
   const int values_at_;
   int left_;
+  const int left_at_start_;  // Of the sequence, where no checkpoint is saved.
 };
 
-template <class S>
-__global__ void __launch_bounds__(S::kMostThreads, 1)
-    forward_kernel(const __grid_constant__ Rwkv7Forward p, Sources sources, TimeSplit split, Boundaries boundaries,
-                   int slot_count, bool summarises, unsigned first_block) {
-  static_assert(sizeof(Slot<S>) == Config{S::kSize, S::kParts}.slot_bytes());
-  const Rwkv7Inputs& in = p.in;
-  if (p.o == nullptr) admit_next_kernel();
-  const unsigned segments = summarises ? gridDim.x / 2 : gridDim.x;
-  const Task task = !summarises ? Task::outputs : blockIdx.x < segments ? Task::offset : Task::map;
-  const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x % segments, Direction::forwards));
-  const HeadStates states(p, segment.head);
-  if (!segment.exists() || (summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
-  if (task == Task::outputs && segment.is_first())
-    zero_unserved_outputs<typename S::T>(p, segment.head, states.skipped);
-  if (states.skipped) return await_series(split);
+struct Job {
+  Rwkv7Forward p;
+  Sources sources;
+  TimeSplit split;
+  Boundaries boundaries;
+  HeadFilter filter;
+  int saved_parts;
+  int slots[2];  // With one part, and with two.
+  bool summarises;
+  unsigned first_block;
+};
 
+struct Ends {
+  StateMemory from, to;
+};
+
+__device__ Ends ends_of(const Job& job, const Segment& segment, const HeadStates& states, Task task) {
+  const Rwkv7Inputs& in = job.p.in;
+  const Boundaries& boundaries = job.boundaries;
+  if (job.split.in_series()) {
+    const StateMemory handed = boundaries.state(in, segment.handed_index());
+    return {segment.is_first() ? states.initial : handed, segment.is_last() ? states.final : handed};
+  }
+  if (task == Task::outputs) {
+    return {segment.siblings > 1 ? boundaries.state(in, segment.index(in, job.split)) : states.initial,
+            segment.is_last() ? states.final : StateMemory{}};
+  }
+  return {segment.is_first() ? states.initial : StateMemory{},
+          task == Task::map ? boundaries.map(in, segment.index(in, job.split))
+                            : boundaries.state(in, segment.index(in, job.split, 1))};
+}
+
+// Returns false, with no state written, if it must be done again in two parts.
+template <class S>
+__device__ __forceinline__ bool run_block(const Job& job, const Segment& segment, const HeadStates& states, Task task,
+                                          bool has_outliers) {
+  static_assert(sizeof(Slot<S>) == Config{S::kSize, S::kParts}.slot_bytes());
+  const Rwkv7Forward& p = job.p;
+  const Rwkv7Inputs& in = p.in;
   const int width = task == Task::map ? in.key_dim : in.value_dim;
-  const int consumers = (width + kChunk - 1) / kChunk;
+  const int consumers = (width + kChunk - 1) / kChunk, slot_count = job.slots[S::kParts - 1];
   Slot<S>* slots = dynamic_shared<Slot<S>>();
   if (task == Task::map) clear_slots(slots, slot_count);
   const Ring ring(slots, slot_count, consumers);
-  const int warp = uniform_warp_id();
+  const int warp = uniform_warp_id(), producers = min(static_cast<int>(blockDim.x / kWarp) - S::kBlocks, slot_count);
+  Sources sources = job.sources;
   sources.has_values = task != Task::map;
-  if (warp >= S::kBlocks)
-    return produce<S>(in, sources, segment, 1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
-  if (warp >= consumers) return;
-  await_series(split);
-
-  // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
-  const bool is_split = segment.siblings > 1;
-  StateMemory from, to;
-  if (split.in_series()) {
-    from = segment.is_first() ? states.initial : boundaries.state(in, segment.head.index);
-    to = segment.is_last() ? states.final : boundaries.state(in, segment.head.index);
-  } else if (task == Task::outputs) {
-    from = is_split ? boundaries.state(in, segment.index) : states.initial;
-    if (segment.is_last()) to = states.final;
-  } else {
-    if (segment.is_first()) from = states.initial;
-    to = task == Task::map ? boundaries.map(in, segment.index) : boundaries.state(in, segment.index + in.heads);
-  }
+  sources.has_outliers = has_outliers;
   State<S> state;
-  if (task == Task::map) state.set_identity(in.key_dim);
-  state.load(from, in.key_dim, width);
-  if (summarises && segment.is_first()) state.store(boundaries.state(in, segment.index), in.key_dim, width);
-  Consumer<S>(p, segment, ring, state).run(!summarises && p.o != nullptr, !summarises && p.checkpoints.data != nullptr);
-  state.store(to, in.key_dim, width);
+  StateMemory destination;
+  bool saw_outlier = false;
+  if (warp >= S::kBlocks && warp < S::kBlocks + producers) {
+    saw_outlier = produce<S>(in, sources, segment, 1, ring, warp - S::kBlocks, producers);
+  } else if (warp < consumers) {
+    await_series(job.split);
+    const Ends ends = ends_of(job, segment, states, task);
+    if (task == Task::map) state.set_identity(in.key_dim);
+    state.load(ends.from, in.key_dim, width);
+    // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
+    if (task == Task::offset && segment.is_first())
+      state.store(job.boundaries.state(in, segment.index(in, job.split)), in.key_dim, width);
+    Consumer<S> consumer(p, segment, ring, state, job.saved_parts);
+    saw_outlier = S::kParts == 1 && consumer.starts_loud();
+    consumer.run(sources.has_values ? in.v : nullptr, task == Task::outputs && p.o != nullptr,
+                 task == Task::outputs && p.checkpoints.data != nullptr);
+    destination = ends.to;
+  }
+  // A backward call has its second round for that.
+  if (S::kParts == 1 && job.filter.verdicts == nullptr && __syncthreads_or(saw_outlier) != 0) return false;
+  state.store(destination, in.key_dim, width);
+  return true;
+}
+
+// Outputs cancel only on long runs, so a few windows see enough.
+__device__ bool segment_repeats(const Rwkv7Inputs& in, const Segment& segment) {
+  constexpr int kMostWindows = 4, kShortestWindow = 512;
+  const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
+  if (count <= kChunk) return false;
+  const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
+  return __syncthreads_or(warp_id() < windows && repeats(in, segment.head, first + warp_id() * each, each)) != 0;
+}
+
+template <class T, int kSize>
+__global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_kernel(const __grid_constant__ Job job) {
+  const Rwkv7Forward& p = job.p;
+  const TimeSplit& split = job.split;
+  if (p.o == nullptr || (split.shortest > 0 && !job.summarises)) admit_next_kernel();
+  const unsigned segments = job.summarises ? gridDim.x / 2 : gridDim.x;
+  const Task task = !job.summarises ? Task::outputs : blockIdx.x < segments ? Task::offset : Task::map;
+  const Segment segment(p.in, split,
+                        segment_at(p.in, split, job.first_block + blockIdx.x % segments, Direction::forwards));
+  if (!job.filter.takes(segment.head)) return await_series(split);
+  if (!segment.exists() || (job.summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
+  const HeadStates states(p, segment.head);
+  if (task == Task::outputs && segment.is_first()) zero_unserved_outputs<T>(p, segment.head, states.skipped);
+  // A lone chunk has no checkpoint.
+  if (states.skipped || (p.o == nullptr && p.final_state == nullptr && segment.head.length <= kChunk))
+    return await_series(split);
+  bool has_outliers = false;
+  if constexpr (kIsBf16<T>) {
+    const bool one_part =
+        job.filter.verdicts != nullptr ? !job.filter.is_second_round : !segment_repeats(p.in, segment);
+    if (one_part && run_block<Shape<T, kSize, 1>>(job, segment, states, task, false)) return;
+    has_outliers = one_part || job.filter.has_outlier(segment.head);
+  }
+  run_block<Shape<T, kSize, 2>>(job, segment, states, task, has_outliers);
 }
 
 }  // namespace
 
-Status launch_forward(const Rwkv7Forward& args, const Plan& plan, Stream stream) {
+Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, Stream stream) {
   const Boundaries boundaries(args.in, plan.split, args.workspace.data);
-  return with_shape(plan.config, [&]<class S>(S) {
-    const auto run = [&](bool summarises, Crew crew) {
-      Rwkv7Forward p = args;
-      // States do not depend on r, so it need not come from memory. With k, no more chunks fail the range test.
-      if (summarises || p.o == nullptr) p.in.r = p.in.k, p.in.scale = 1;
-      const int64_t blocks = plan.split.items * args.in.heads * (summarises ? 2 : 1);
-      return for_each_launch(plan.split, blocks, [&](unsigned first, int64_t count) {
-        const Grid grid{.blocks = count,
-                        .threads = (S::kBlocks + crew.producers) * kWarp,
-                        .shared_bytes = crew.slots * plan.config.slot_bytes(),
-                        .early_start = first > 0};
-        return launch(kernel_name(plan.split, false), forward_kernel<S>, grid, stream, p, Sources(args.in), plan.split,
-                      boundaries, crew.slots, summarises, first);
-      });
-    };
-    if (plan.split.side_by_side()) {
-      Status status = run(true, plan.summary_crew);
-      if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, Direction::forwards, stream);
-      if (!status.ok()) return status;
-    }
-    return run(false, plan.crew);
-  });
+  const Config config = plan.config;
+  const auto kernel =
+      args.in.dtype == DType::fp16
+          ? (config.size == 64 ? forward_kernel<__half, 64> : forward_kernel<__half, 128>)
+          : (config.size == 64 ? forward_kernel<__nv_bfloat16, 64> : forward_kernel<__nv_bfloat16, 128>);
+  const auto run = [&](bool summarises, Crew crew) {
+    Job job{
+        args,      Sources(args.in), plan.split, boundaries, filter, config.parts, {crew.slots, crew.two_part_slots},
+        summarises};
+    // States do not depend on r, so it need not come from memory. With k, no more chunks fail the range test.
+    if (summarises || args.o == nullptr) job.p.in.r = args.in.k, job.p.in.scale = 1;
+    const int64_t blocks =
+        (summarises ? 2 * plan.split.items : plan.split.items + plan.split.places) * plan.split.heads;
+    // The verdicts are final only when the first round has ended.
+    const bool follows_early =
+        filter.is_second_round && (plan.split.first_head > 0 || (!summarises && plan.split.side_by_side()));
+    return for_each_launch(plan.split, blocks, [&](unsigned first, int64_t count) {
+      const Grid grid{.blocks = count,
+                      .threads = (config.consumers() + crew.producers) * kWarp,
+                      .shared_bytes = std::max(crew.slots * config.slot_bytes(),
+                                               crew.two_part_slots * config.in_two_parts().slot_bytes()),
+                      .early_start = first > 0 || follows_early};
+      job.first_block = first;
+      return launch(kernel_name(plan.split, false), kernel, grid, stream, job);
+    });
+  };
+  if (plan.split.side_by_side()) {
+    Status status = run(true, plan.summary_crew);
+    if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, filter, Direction::forwards, stream);
+    if (!status.ok()) return status;
+  }
+  return run(false, plan.crew);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -1,6 +1,7 @@
 // Takes the gradient of the state, G, back through a chunk. With Z the state before its final decay and X = inverse^-1
 // U:
 //   dZ = diag(exp(g_last)) G      dU = B dZ + lower(R B^T)^T dO      dX = inverse^T dU      G <- dZ + R^T dO + A^T dX
+// In a steep chunk B has that decay already, so dZ is G itself, which decays afterwards.
 #pragma once
 
 #include "rwkv7/chunked/stepwise.cuh"
@@ -17,7 +18,7 @@ inline constexpr int kValueShift = 4;  // V and dO beyond their normalised value
 // The shift of the operand. That in use stays while it is no more than three too low.
 __device__ inline int gradient_shift_for(int exponent, const Exponents& e, int held_shift) {
   const int shift = held_shift - kHeldAbove;
-  const int highest = min(kGradientTop - max(exponent, e.r + e.d_o), kLargestShift);
+  const int highest = min(kGradientTop - max(exponent, added_to_gradient(e)), kLargestShift);
   return shift <= highest && shift >= highest - 3 ? shift : highest - 1;
 }
 
@@ -26,6 +27,24 @@ __device__ inline int dx_coupling(const Exponents& e) { return e.a + e.b; }
 __device__ inline int do_coupling(const Exponents& e, int gradient_shift) {
   return gradient_shift + e.r + e.d_o - kShrinkingShift - kValueShift;
 }
+
+// A chunk's powers of two. A coupling is what an operand lacks to add to the state or to its gradient.
+struct Scales {
+  Exponents e;
+  int state_shift, gradient_shift;
+
+  __device__ int dx() const { return dx_coupling(e); }
+  __device__ int d_o() const { return do_coupling(e, gradient_shift); }
+  __device__ int u() const { return e.a + e.b - kGrowingShift - kSolvedShift; }
+  __device__ int v() const { return state_shift + e.k + e.v - kGrowingShift - kValueShift; }
+
+  // The exponents that bring the gradients that sum over values to true units.
+  __device__ int to_dw() const { return -state_shift - gradient_shift; }
+  __device__ int to_da() const { return e.b + kShrinkingShift + to_dw(); }
+  __device__ int to_db() const { return e.a - kSolvedShift + to_dw(); }
+  __device__ int to_dr() const { return e.d_o - kValueShift - state_shift; }
+  __device__ int to_dk() const { return e.v - kValueShift - gradient_shift; }
+};
 
 template <class S>
 struct Carry {
@@ -45,11 +64,12 @@ struct Carry {
                 (kTriangleToProduct * kHeldToOperand);
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
-      slot.decay_block(gradient.blocks[block], block * kChunk);
+      slot.late_decay.scale(gradient.blocks[block], block * kChunk);
       const Op dz = Op::from(gradient.blocks[block] * kHeldToOperand);
       add_product(du, dz, slot.b.template load<Side::right>(lanes, block * kChunk));
       see(block, dz);
     }
+    if (slot.way == Way::steep) gradient.scale(slot.triangles.early_decay);
     // dX has the shift of G, less 14 and b's exponent.
     const Square solved = product(Op::from(du * power_of_two(-kShrinkingShift - kGrowingShift)),
                                   slot.triangles.inverse.template load<Side::right, Turn::transposed>(lanes));
@@ -68,7 +88,7 @@ struct Carry {
 
 // The first half of one token's step back: G += r do^T. Returns b^T G, the gradient of a^T S.
 template <class S>
-__device__ Values add_output_gradient(const Token<S, bool>& token, State<S>& gradient, Values scaled_d_o) {
+__device__ Values add_output_gradient(const Token<S>& token, State<S>& gradient, Values scaled_d_o) {
   Projection dsa;
   token.for_each_keys(
       [&](const auto& keys, float2(&pairs)[2]) {
@@ -82,24 +102,34 @@ __device__ Values add_output_gradient(const Token<S, bool>& token, State<S>& gra
 
 // The second half: G <- diag(exp(w)) G + a dsa^T
 template <class S>
-__device__ void undo_transition(const Token<S, bool>& token, State<S>& gradient, Values dsa) {
+__device__ void undo_transition(const Token<S>& token, State<S>& gradient, Values dsa) {
   token.for_each_keys(
       [&](const auto& keys, float2(&pairs)[2]) {
 #pragma unroll
-        for (int half = 0; half < 2; ++half)
-          pairs[half] = pairs[half] * keys.decay() + keys.unsigned_a() * (token.sign_of_a() * dsa.of[half]);
+        for (int half = 0; half < 2; ++half) pairs[half] = pairs[half] * keys.decay() + keys.a() * dsa.of[half];
       },
       gradient);
 }
 
-// Through a stepwise chunk. G has no shift.
 template <class S>
-__device__ void carry_tokens(const Rwkv7Inputs& in, const BackwardSlot<S>& slot, int count, State<S>& gradient) {
+__device__ __attribute__((noinline)) void carry_tokens_in_memory(const Rwkv7Inputs& in, const void* d_o, Chunk chunk,
+                                                                 State<S>& gradient_in_memory) {
+  State<S> gradient = gradient_in_memory;
+  gradient.set_shift(0);
 #pragma unroll 1
-  for (int index = count - 1; index >= 0; --index) {
-    const Token<S, bool> token(slot, index, is_gated(in));
-    undo_transition(token, gradient, add_output_gradient(token, gradient, token.values(slot.d_o) * in.scale));
+  for (int index = chunk.count - 1; index >= 0; --index) {
+    const Token<S> token(in, chunk.row(index));
+    undo_transition(token, gradient, add_output_gradient(token, gradient, token.values(d_o) * in.scale));
   }
+  gradient_in_memory = gradient;
+}
+
+// Through a stepwise chunk. A null `d_o` stands for zeros.
+template <class S>
+__device__ void carry_tokens(const Rwkv7Inputs& in, const void* d_o, const Chunk& chunk, State<S>& gradient) {
+  State<S> in_memory = gradient;
+  carry_tokens_in_memory(in, d_o, chunk, in_memory);
+  gradient = in_memory;
 }
 
 }  // namespace warpgauge::rwkv7::chunked

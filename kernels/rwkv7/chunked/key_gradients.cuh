@@ -4,33 +4,17 @@
 // Each is summed in the units of its first term.
 #pragma once
 
-#include "rwkv7/chunked/exchange.cuh"
-#include "rwkv7/chunked/gradient.cuh"
-#include "rwkv7/chunked/writer.cuh"
+#include "rwkv7/chunked/steep_gradients.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
-// A chunk's powers of two. A coupling is what an operand lacks to add to the state or to its gradient.
-struct Scales {
-  Exponents e;
-  int state_shift, gradient_shift;
-
-  __device__ int dx() const { return dx_coupling(e); }
-  __device__ int d_o() const { return do_coupling(e, gradient_shift); }
-  __device__ int u() const { return e.a + e.b - kGrowingShift - kSolvedShift; }
-  __device__ int v() const { return state_shift + e.k + e.v - kGrowingShift - kValueShift; }
-};
-
-// The gradients of kk and a need their values. A warp fetches its channels of them into its own columns of v and do,
-// which it has finished with.
-template <class S>
-__device__ void start_gate_copies(const Rwkv7Inputs& in, const Chunk& chunk, int first_key, BackwardSlot<S>& slot) {
+// A warp fetches its channels of an input again, into its own columns of a tile that the team has finished with.
+template <class Tile>
+__device__ void start_key_copy(const Rwkv7Inputs& in, const void* tensor, const Chunk& chunk, int first_key, Tile& to) {
   const int token = lane_id() / 2, key = first_key + lane_id() % 2 * 8;
   const uint32_t piece = (chunk.first_row + token * chunk.row_step) * (in.key_dim / 8U) + key / 8U;
-  const bool exists = token < chunk.count && key < in.key_dim;
-  __syncwarp();
-  copy_or_zero(shared_address(&slot.v.data[0][token][key]), static_cast<const uint4*>(in.kk) + piece, exists);
-  copy_or_zero(shared_address(&slot.d_o.data[0][token][key]), static_cast<const uint4*>(in.a) + piece, exists);
+  copy_or_zero(shared_address(&to.data[0][token][key]), static_cast<const uint4*>(tensor) + piece,
+               token < chunk.count && key < in.key_dim);
 }
 
 template <class S>
@@ -79,6 +63,8 @@ class KeyGradients {
   __device__ void finish(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
                          const Writer& writer) {
     const int first_key = warp_ * kChunk;
+    if (slot.way == Way::steep) [[unlikely]]
+      return finish_steep(p, slot, exchange_, scales, chunk, {a_, r_, b_, k_, {last_g_[0], last_g_[1]}});
     // An operand times its gradient is the gradient of its exponent, g.
     const auto through = [&](const auto& tile, const Square& gradient) {
       return tile.template load<Side::left>(lanes_, first_key).values() * gradient;
@@ -94,7 +80,7 @@ class KeyGradients {
     const Square through_a = through(slot.a, a_) * power_of_two(scales.dx());
     const Square dw =
         sums_onwards(through_a + through(slot.r, r_) * power_of_two(scales.d_o()) - through_growth()) - through_a;
-    const Square true_dw = dw * wide_power_of_two(-scales.state_shift - scales.gradient_shift);
+    const Square true_dw = dw * wide_power_of_two(scales.to_dw());
     if (p.in.fp32_w)
       writer.write<float>(p.dw, chunk, true_dw);
     else
@@ -102,21 +88,17 @@ class KeyGradients {
 
     const auto decay_at = [&](int lag) {
       return Square::from([&](int i) {
-        return Square::row(i) < lag ? float2{1, 1}
-                                    : slot.running_decay.pair(Square::row(i) - lag, first_key + Square::col(i));
+        return Square::row(i) < lag ? float2{1, 1} : slot.decay.pair(Square::row(i) - lag, first_key + Square::col(i));
       });
     };
     const Square decay = decay_at(0);
     const Square growth = Square::from([&](int i) {
       return float2{fast_reciprocal(decay.pairs[i].x), fast_reciprocal(decay.pairs[i].y)};
     });
-    const Exponents& e = scales.e;
-    const int both = scales.state_shift + scales.gradient_shift;
-    writer.write<T>(p.dr, chunk,
-                    r_ * decay * (p.in.scale * wide_power_of_two(e.d_o - kValueShift - scales.state_shift)));
-    writer.write<T>(p.dk, chunk, k_ * growth * wide_power_of_two(e.v - kValueShift - scales.gradient_shift));
-    Square first = a_ * decay_at(1) * wide_power_of_two(e.b + kShrinkingShift - both);
-    Square second = b_ * growth * wide_power_of_two(e.a - kSolvedShift - both);
+    writer.write<T>(p.dr, chunk, r_ * decay * (p.in.scale * wide_power_of_two(scales.to_dr())));
+    writer.write<T>(p.dk, chunk, k_ * growth * wide_power_of_two(scales.to_dk()));
+    Square first = a_ * decay_at(1) * wide_power_of_two(scales.to_da());
+    Square second = b_ * growth * wide_power_of_two(scales.to_db());
     if (is_gated(p.in)) {
       await_all_but_last_copies();
       first = second * slot.d_o.template load<Side::left>(lanes_, first_key).template values<T>() - first;

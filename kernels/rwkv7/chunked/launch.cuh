@@ -9,12 +9,14 @@
 
 namespace warpgauge::rwkv7::chunked {
 
-// Calls `body` with the Shape that has this configuration.
+// Calls `body` with the Shape that has this type and configuration.
 template <class Body>
-Status with_shape(Config config, Body body) {
-  if (config.parts == 1)
-    return config.size == 64 ? body(Shape<__nv_bfloat16, 64>()) : body(Shape<__nv_bfloat16, 128>());
-  return config.size == 64 ? body(Shape<__half, 64>()) : body(Shape<__half, 128>());
+Status with_shape(DType dtype, Config config, Body body) {
+  const auto sized = [&]<class T, int kParts>(Shape<T, 64, kParts> narrow) {
+    return config.size == 64 ? body(narrow) : body(Shape<T, 128, kParts>());
+  };
+  if (dtype == DType::fp16) return sized(Shape<__half, 64, 2>());
+  return config.parts == 1 ? sized(Shape<__nv_bfloat16, 64, 1>()) : sized(Shape<__nv_bfloat16, 64, 2>());
 }
 
 // Calls `launch_some(first, count)` until all blocks are launched.
@@ -35,11 +37,11 @@ inline const char* kernel_name(const TimeSplit& split, bool relay) {
 
 // Finds each segment's offset and map for the gradient of the state. If it `overlaps`, it runs beside the stream's
 // previous kernel.
-Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, bool overlaps,
-                    Stream stream);
+Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, HeadFilter filter,
+                    bool overlaps, Stream stream);
 
 // Turns each segment's offset into its first state, from those of the segments before it.
-Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundaries& boundaries, Direction direction,
-                   Stream stream);
+Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundaries& boundaries, HeadFilter filter,
+                   Direction direction, Stream stream);
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -3,15 +3,13 @@
 
 #include "rwkv7/chunked/fetch.cuh"
 #include "rwkv7/chunked/range_test.cuh"
+#include "rwkv7/chunked/steep.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
 __device__ inline uint32_t word_at(const uint4& words, int index) {
   return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
 }
-
-// A chunk that fails the range test is still as it landed if it was refused, but not if it was abandoned.
-enum class Conversion { done, refused, abandoned };
 
 // Works on the inputs that have landed in one slot.
 template <class S, class Target>
@@ -20,12 +18,9 @@ class Converter {
   __device__ Converter(const Rwkv7Inputs& in, const Sources& sources, const Lanes<S::kSize>& lanes, Target& slot)
       : in_(in), sources_(sources), lanes_(lanes), slot_(slot) {}
 
-  __device__ Conversion convert(const Chunk& chunk) {
-    // Strong decay shows in the first few tokens, before any work is wasted.
-    float2 w[kBatch];
-    load_w(w, 0, 0);
-    if (__any_sync(kAllLanes, (w[0].x + w[1].x + w[2].x + w[3].x) * kLog2E < -kMostDecayBits))
-      return Conversion::refused;
+  bool has_outlier = false;
+
+  __device__ Way convert(const Chunk& chunk, bool starts_sequence) {
     RangeTest test;
     const float first = test.largest_of<T>(slot_.a, lanes_), second = test.largest_of<T>(slot_.b, lanes_);
     Exponents e{.a = test.exponent(first),
@@ -36,33 +31,39 @@ class Converter {
                 .d_o = kZeroExponent};
     bool safe = e.a + e.b <= 0;
     if constexpr (Target::kForBackward) {
-      if (sources_.has_values) e.d_o = test.exponent(test.largest_of<T>(slot_.d_o, lanes_));
-      // A lone token's dw can be exactly zero, which a difference of sums would miss.
-      safe &= chunk.count > 1 && (!sources_.has_values || values_overlap(e));
+      if (sources_.has_values) e.d_o = test.exponent(test.largest_of<T>(slot_.d_o, lanes_, kGradientOutlierBits));
+      safe &= !sources_.has_values || values_overlap(e);
     }
-    if (!test.passes() || !safe) return Conversion::refused;
+    if constexpr (S::kParts == 1) {
+      has_outlier = test.has_outlier(chunk.count);
+    } else {
+      if (sources_.has_outliers) safe &= !test.has_outlier(chunk.count);
+      if (lane_id() == 0) slot_.is_wary = sources_.has_outliers;
+    }
+    if (!test.passes() || !safe) return Way::stepwise;
     if (lane_id() == 0) slot_.exponents = e;
+    // A lone token's dw can be exactly zero, which the mild way's difference of sums would miss.
+    const bool steep = is_steep() || (Target::kForBackward && chunk.count == 1);
+    Products products;
+    if (steep) [[unlikely]] {
+      const SteepChunk folded = fold_steep<S>(in_, slot_, Norms(in_, e), sources_.has_values);
+      // All of the initial state's gradient may come through the first token's decay.
+      if (folded.grows || (Target::kForBackward && starts_sequence && !folded.first_token_lasts)) return Way::stepwise;
+      products = folded.products;
+    } else {
 #pragma unroll 1
-    for (int col = 0; col < S::kSize; col += kSpan) safe &= fold_decay(e, col);
-    __syncwarp();
-    if (!__all_sync(kAllLanes, safe)) return Conversion::abandoned;
-    safe = build_triangles(e);
-    __syncwarp();
-    return __all_sync(kAllLanes, safe) ? Conversion::done : Conversion::abandoned;
-  }
-
-  // The upper channels go first, since 16-bit w lies where the lower ones' results go.
-  __device__ void store_step_decay() {
-#pragma unroll 1
-    for (int at = S::kSize / kSpan * kChunk - kBatch; at >= 0; at -= kBatch) {
-      float2 w[kBatch];
-      load_w(w, at % kChunk, at / kChunk * kSpan);
+      for (int col = 0; col < S::kSize; col += kSpan) fold_decay(Norms(in_, e), col);
       __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        slot_.step_decay.store_pair(at % kChunk + i, at / kChunk * kSpan + 2 * lane_id(),
-                                    {fast_exp(w[i].x), fast_exp(w[i].y)});
+      products = mild_products();
     }
+    if (!store_triangles(products, e)) return Way::stepwise;
+    if (!steep) return Way::mild;
+#pragma unroll
+    for (int at = lane_id(); at < S::kSize; at += kWarp) {
+      slot_.triangles.early_decay.data[at] = slot_.late_decay.data[at];
+      slot_.late_decay.data[at] = 1;
+    }
+    return Way::steep;
   }
 
  private:
@@ -84,24 +85,33 @@ class Converter {
   __device__ void load_w(float2 (&w)[kBatch], int first_token, int first_col) const {
     if (in_.fp32_w) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) w[i] = slot_.step_decay.pair(first_token + i, first_col + 2 * lane_id());
+      for (int i = 0; i < kBatch; ++i) w[i] = slot_.w.pair(first_token + i, first_col + 2 * lane_id());
     } else {
-      const uint4 words =
-          load_matrices(&slot_.step_decay.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
+      const uint4 words = load_matrices(&slot_.w.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) w[i] = unpack_pair<T>(word_at(words, i));
     }
   }
 
-  // Converts 64 channels in place, with the running sum in each lane. Returns whether this lane's decay is in range.
-  __device__ bool fold_decay(const Exponents& e, int first_col) {
-    const auto factor = [](int shift, int exponent) {
-      return exponent == kZeroExponent ? 0 : power_of_two(shift - exponent);
-    };
+  __device__ bool is_steep() const {
+    float least = 0;
+#pragma unroll
+    for (int col = 0; col < S::kSize; col += kSpan) {
+      float2 sums{};
+#pragma unroll
+      for (int first = 0; first < kChunk; first += kBatch) {
+        float2 w[kBatch];
+        load_w(w, first, col);
+        sums = sums + (w[0] + w[1]) + (w[2] + w[3]);
+      }
+      least = fminf(least, fminf(sums.x, sums.y));
+    }
+    return __any_sync(kAllLanes, least * kLog2E < -kMostDecayBits);
+  }
+
+  // Converts 64 channels in place, with the running sum in each lane.
+  __device__ void fold_decay(const Norms& norms, int first_col) {
     const bool gated = is_gated(in_);
-    const float a_factor = (gated ? -1 : 1) * factor(kShrinkingShift, e.a),
-                r_factor = in_.scale * factor(kShrinkingShift, e.r), b_factor = factor(kGrowingShift, e.b),
-                k_factor = factor(kGrowingShift, e.k);
     const int col = first_col + 2 * lane_id();
     float2 bits{}, decay{1, 1};
 #pragma unroll Target::kForBackward ? 1 : 2
@@ -114,25 +124,22 @@ class Converter {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const auto input = [i](const uint4& words) { return unpack_pair<T>(word_at(words, i)); };
-        slot_.a.store_pair(first + i, col, input(a) * (decay * a_factor));
+        slot_.a.store_pair(first + i, col, input(a) * (decay * norms.a));
         bits = bits + w[i] * kLog2E;
         decay = {fast_exp2(bits.x), fast_exp2(bits.y)};
         const float2 growth{fast_exp2(-bits.x), fast_exp2(-bits.y)};
         float2 whole_b = input(b);
         if (gated) whole_b = whole_b * input(a);
-        slot_.r.store_pair(first + i, col, input(r) * (decay * r_factor));
-        slot_.b.store_pair(first + i, col, whole_b * (growth * b_factor));
-        slot_.k.store_pair(first + i, col, input(k) * (growth * k_factor));
-        if constexpr (Target::kForBackward) slot_.running_decay.store_pair(first + i, col, decay);
+        slot_.r.store_pair(first + i, col, input(r) * (decay * norms.r));
+        slot_.b.store_pair(first + i, col, whole_b * (growth * norms.b));
+        slot_.k.store_pair(first + i, col, input(k) * (growth * norms.k));
+        if constexpr (Target::kForBackward) slot_.decay.store_pair(first + i, col, decay);
       }
     }
-    *reinterpret_cast<float2*>(&slot_.total_decay[Target::decay_position(col)]) = decay;
-    return bits.x >= -kMostDecayBits && bits.y >= -kMostDecayBits;
+    slot_.late_decay.pair(col) = decay;
   }
 
-  // Returns whether all is in range, as far as this lane can see.
-  __device__ bool build_triangles(const Exponents& e) {
-    constexpr int kProductShift = kShrinkingShift + kGrowingShift;
+  __device__ Products mild_products() const {
     Square ab, ak, rb, rk;
 #pragma unroll 4
     for (int col = 0; col < S::kSize; col += kChunk) {
@@ -143,6 +150,13 @@ class Converter {
       add_product(rb, r, b);
       add_product(rk, r, k);
     }
+    return {ab, ak, rb, rk};
+  }
+
+  // Returns whether all is in range.
+  __device__ bool store_triangles(const Products& products, const Exponents& e) {
+    constexpr int kProductShift = kShrinkingShift + kGrowingShift;
+    const auto& [ab, ak, rb, rk] = products;
     // These quarters along the diagonal see every row of every operand.
     const float2 probe = ab.pairs[0] + ab.pairs[3] + rk.pairs[0] + rk.pairs[3];
     const bool overlap = __any_sync(kAllLanes, rk.lower(0).largest() >= kLeastOverlap * power_of_two(kProductShift)) ||
@@ -157,7 +171,9 @@ class Converter {
       *reinterpret_cast<float2*>(&triangles.ab[Square::row(i)][Square::col(i)]) =
           ab.pairs[i] * power_of_two(e.a + e.b - kProductShift);
     __syncwarp();
-    return invert() && overlap && isfinite(probe.x + probe.y);
+    const bool is_tame = invert();
+    __syncwarp();
+    return __all_sync(kAllLanes, is_tame && overlap && isfinite(probe.x + probe.y));
   }
 
   // By substitution in fp32. Lanes r and r + 16 both find row r, and each stores half of it.
@@ -195,15 +211,18 @@ class Converter {
   Target& slot_;
 };
 
-// A producer warp's whole life. `direction` is -1 to take the chunks last to first.
+// A producer warp's whole life. `direction` is -1 to take the chunks last to first. Returns whether it saw an
+// outlier, for which one part is too few.
 template <class S, bool kReleasedInOrder = true, class Target>
-__device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment, int direction,
+__device__ bool produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment, int direction,
                         Ring<Target> ring, int producer, int producers) {
   const Lanes<S::kSize> lanes;
   Cursor cursor = segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer);
   ring.advance(producer);
+  bool saw_outlier = false;
   for (int left = segment.chunks - producer; left > 0; left -= producers, ring.advance(producers)) {
     const Chunk chunk = cursor.chunk();
+    const bool starts_sequence = cursor.tokens_left() == segment.head.length;
     cursor.advance(direction * producers);
     Target& slot = ring.slot();
     Converter<S, Target> converter(in, sources, lanes, slot);
@@ -211,17 +230,12 @@ __device__ void produce(const Rwkv7Inputs& in, const Sources& sources, const Seg
     ring.await_free();
     start_copies<S>(in, sources, chunk, slot);
     await_copies();
-    const Conversion conversion = converter.convert(chunk);
-    const bool stepwise = conversion != Conversion::done;
-    if (conversion == Conversion::abandoned) {
-      // Pinning keeps the first copy's addresses from being saved for this one.
-      start_copies<S>(in, sources, {pinned(chunk.first_row), pinned(chunk.row_step), pinned(chunk.count)}, slot);
-      await_copies();
-    }
-    if (stepwise) converter.store_step_decay();
-    if (lane_id() == 0) slot.stepwise = stepwise;
+    const Way way = converter.convert(chunk, starts_sequence);
+    if (lane_id() == 0) slot.way = way;
     ring.publish();
+    saw_outlier |= converter.has_outlier;
   }
+  return saw_outlier;
 }
 
 // For blocks that have no values. The whole block calls this, before it opens the ring.

@@ -10,12 +10,18 @@ inline constexpr float kLoudShare = 0x1p-6F;  // Some token must have this share
 inline constexpr float kLeastOverlap =
     0x1p-8F;                                 // Of r with k and of do with v, or their large channels miss each other.
 inline constexpr float kLargestInverse = 8;  // Beyond this, or with |a| |b| of 4 or more, the state may explode.
+inline constexpr float kLeastLasting = 0x1p-8F;  // Of a channel through a steep chunk.
+inline constexpr float kStrongestFirstDecay = -14;
+// An outlier is so many times as loud as most tokens. The state is then of rank one, and its products cancel by chance.
+// Gradients differ more from token to token than activations do.
+inline constexpr int kOutlierBits = 9, kGradientOutlierBits = 13;
 
 class RangeTest {
  public:
   // The largest magnitude in a tile that holds an input as it landed.
   template <class T, int kSize, int kParts>
-  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes) {
+  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes,
+                              int outlier_bits = kOutlierBits) {
     // Magnitudes of bf16 rank as their bits do in fp16, which has the cheaper instruction. From 2^121 they become NaN.
     const auto larger = [](uint32_t one, uint32_t other) {
       return bit_cast<uint32_t>(__hmax2_nan(bit_cast<__half2>(one), __habs2(bit_cast<__half2>(other))));
@@ -33,6 +39,9 @@ class RangeTest {
         __uint_as_float(__reduce_max_sync(kAllLanes, max(__float_as_uint(tokens.x), __float_as_uint(tokens.y))));
     loud_[0] &= tokens.x >= kLoudShare * largest;
     loud_[1] &= tokens.y >= kLoudShare * largest;
+    const float quiet = largest * power_of_two(-outlier_bits);
+    quiet_lanes_ =
+        (quiet_lanes_ << kCountBits) + (tokens.x > 0 && tokens.x < quiet) + (tokens.y > 0 && tokens.y < quiet);
     return largest;
   }
 
@@ -44,7 +53,16 @@ class RangeTest {
 
   __device__ bool passes() const { return __any_sync(kAllLanes, loud_[0] || loud_[1]) && in_range_; }
 
+  // In any of the last four inputs.
+  __device__ bool has_outlier(int tokens) const {
+    constexpr unsigned kOnes = 0x01010101U, kTops = 0x80808080U;
+    // Four lanes count each token.
+    return ((__reduce_add_sync(kAllLanes, quiet_lanes_) + (128 - 2 * tokens) * kOnes) & kTops) != 0;
+  }
+
  private:
+  static constexpr int kCountBits = 8;
+  unsigned quiet_lanes_ = 0;
   bool loud_[2] = {true, true};  // This lane's two tokens.
   bool in_range_ = true;
 };

@@ -12,18 +12,23 @@ constexpr int kRowLanes = 4;
 
 template <int kSize>
 __global__ void __launch_bounds__(kSize* kRowLanes)
-    scan_kernel(const __grid_constant__ Rwkv7Inputs in, TimeSplit split, Boundaries boundaries, int direction) {
+    scan_kernel(const __grid_constant__ Rwkv7Inputs in, TimeSplit split, Boundaries boundaries, HeadFilter filter,
+                int direction) {
   constexpr int kQuads = kSize / kRowLanes / 4;
   __shared__ __align__(16) float current[2][kColumns][kSize];
   const int tiles = in.value_dim / kColumns;
-  const Head head(in, blockIdx.x / tiles);
-  const int segments = segments_of(head, split);
-  if (segments < 3) return;
+  const unsigned at = blockIdx.x / tiles, sequence = at / split.heads;
+  const unsigned item = in.cu_seqlens == nullptr ? sequence * (split.items / in.sequences) : split.items / 2 + sequence;
+  const Segment first(in, split, item * split.heads + at % split.heads);
+  const int segments = first.siblings;
+  if (!filter.takes(first.head) || !first.exists() || segments < 3) return;
   const int key = threadIdx.x / kRowLanes, lane = threadIdx.x % kRowLanes;
   const bool exists = key < in.key_dim;
-  const int64_t first = first_item(in, split, head.sequence) + (direction > 0 ? 0 : segments - 1);
-  if (first + (direction > 0 ? segments : 1) > split.items) return;  // Only if cu_seqlens decreases.
-  const auto index = [&](int turn) { return (first + direction * turn) * in.heads + head.head; };
+  const int64_t initial = first.index(in, split), second = first.index(in, split, 1);
+  const auto index = [&](int turn) {
+    const int number = direction > 0 ? turn : segments - 1 - turn;
+    return number == 0 ? initial : second + int64_t{number - 1} * split.heads;
+  };
   const auto pair_at = [&](int turn) {
     return reinterpret_cast<float2*>(boundaries.states + (index(turn) * in.key_dim + key) * in.value_dim +
                                      blockIdx.x % tiles * kColumns) +
@@ -71,13 +76,15 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
 
 }  // namespace
 
-Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundaries& boundaries, Direction direction,
-                   Stream stream) {
-  if ((in.cu_seqlens == nullptr ? in.tokens / in.sequences : in.tokens) <= 2 * int64_t{split.tokens})
-    return nothing_to_do();
+Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundaries& boundaries, HeadFilter filter,
+                   Direction direction, Stream stream) {
+  const bool packed = in.cu_seqlens != nullptr;
+  if ((packed ? in.tokens : in.tokens / in.sequences) <= 2 * int64_t{split.tokens}) return nothing_to_do();
   const int size = in.key_dim <= 64 ? 64 : 128;
-  return launch("scan", size == 64 ? scan_kernel<64> : scan_kernel<128>,
-                {in.sequences * in.heads * (in.value_dim / kColumns), size * kRowLanes}, stream, in, split, boundaries,
+  const Grid grid{.blocks = (packed ? split.items / 2 : in.sequences) * split.heads * (in.value_dim / kColumns),
+                  .threads = size * kRowLanes,
+                  .early_start = filter.is_second_round};
+  return launch("scan", size == 64 ? scan_kernel<64> : scan_kernel<128>, grid, stream, in, split, boundaries, filter,
                 direction == Direction::forwards ? 1 : -1);
 }
 

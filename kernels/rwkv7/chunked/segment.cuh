@@ -25,6 +25,7 @@ class Cursor {
         tokens_left_(pinned(head.length - step)) {}
 
   __device__ Chunk chunk() const { return {first_row_, row_step_, min(kChunk, tokens_left_)}; }
+  __device__ int tokens_left() const { return tokens_left_; }
   __device__ void advance(int chunks) {
     first_row_ += static_cast<uint32_t>(row_step_) * (chunks * kChunk);
     tokens_left_ -= chunks * kChunk;
@@ -35,43 +36,41 @@ class Cursor {
   int row_step_, tokens_left_;
 };
 
-// Packed sequence s owns the items from start / segment tokens + s on. These never overlap, and need no prefix sum.
-__device__ inline int first_item(const Rwkv7Inputs& in, const TimeSplit& split, int sequence) {
-  if (split.tokens == 0) return sequence;
-  if (in.cu_seqlens == nullptr) return sequence * (static_cast<int>(split.items) / static_cast<int>(in.sequences));
-  return static_cast<int>(min(max(in.cu_seqlens[sequence], int64_t{0}), in.tokens)) / split.tokens + sequence;
-}
-
-__device__ inline int sequence_of(const Rwkv7Inputs& in, const TimeSplit& split, int item) {
-  if (split.tokens == 0) return item;
-  if (in.cu_seqlens == nullptr) return item / first_item(in, split, 1);
-  int low = 0;
-  for (int high = in.sequences; high - low > 1;) {
-    const int middle = low + (high - low) / 2;
-    (first_item(in, split, middle) <= item ? low : high) = middle;
+// The last packed sequence that starts at this token or before. The whole warp calls this.
+__device__ inline int sequence_at(const Rwkv7Inputs& in, int64_t token) {
+  int first = 0;
+  for (int count = in.sequences; count > 1;) {
+    const int step = (count - 1) / kWarp + 1;
+    const int64_t own = int64_t{step} * lane_id();
+    const int passed = max(__popc(__ballot_sync(kAllLanes, own < count && in.cu_seqlens[first + own] <= token)) - 1, 0);
+    first += passed * step;
+    count = min(step, count - passed * step);
   }
-  return low;
+  return first;
 }
 
-__device__ inline int segments_of(const Head& head, const TimeSplit& split) {
-  return split.tokens == 0 ? 1 : max(head.length - 1, 0) / split.tokens + 1;
-}
-
+// The segments of cut sequences are the items, and after them come the places of uncut sequences.
+//
+// Packed sequences are found by a token that they hold, so that the many short ones of a server's batch cost no blocks.
+// With segments of n tokens, segment j > 0 of a sequence is item start / n + j, and holds token n times that. Segment 0
+// is item start / n in the second half of the items, and holds the next multiple of n.
 struct Segment {
+  int own_head;  // Among those that the launches serve.
+  int heads;
   Head head;
-  int64_t index;  // Among the boundary states and maps.
-  int number;     // Within its sequence.
-  int siblings;   // Segments of its sequence.
+  int number;    // Within its sequence, or negative if there is no such segment.
+  int siblings;  // Segments of its sequence.
   int first_chunk = 0;
   int chunks;
 
-  // `at` counts items, and heads within them.
+  // `at` counts items and places, and heads within them. The whole warp calls this.
   __device__ Segment(const Rwkv7Inputs& in, const TimeSplit& split, unsigned at)
-      : head(in, sequence_of(in, split, at / in.heads) * in.heads + at % in.heads),
-        index(at),
-        number(at / in.heads - first_item(in, split, head.sequence)),
-        siblings(segments_of(head, split)),
+      : own_head(at % split.heads),
+        heads(split.heads),
+        head(in, sequence_of(in, split, at / heads) * in.heads + split.first_head + own_head),
+        siblings(split.tokens == 0 ? 1 : max(head.length - 1, 0) / split.tokens + 1),
         chunks((head.length + kChunk - 1) / kChunk) {
+    number = number_of(in, split, at / heads);
     if (split.tokens == 0) return;
     first_chunk = number * (split.tokens / kChunk);
     chunks = min(chunks - first_chunk, split.tokens / kChunk);
@@ -82,6 +81,40 @@ struct Segment {
   __device__ bool is_last() const { return number == siblings - 1; }
   __device__ int step(int chunk) const { return (first_chunk + chunk) * kChunk; }
   __device__ Cursor cursor(int chunk) const { return {head, step(chunk)}; }
+
+  // Among the boundary states and maps, of the sibling that is so many segments later.
+  __device__ int64_t index(const Rwkv7Inputs& in, const TimeSplit& split, int later = 0) const {
+    const int sibling = number + later;
+    const int64_t item = in.cu_seqlens == nullptr
+                             ? head.sequence * siblings + sibling
+                             : head.start / split.tokens + (sibling == 0 ? split.items / 2 : sibling);
+    return item * heads + own_head;
+  }
+  // Among the states that segments in series hand on.
+  __device__ int64_t handed_index() const { return int64_t{head.sequence} * heads + own_head; }
+  __device__ int64_t checkpoint(int chunk) const { return head.slot(step(chunk), kChunk) * heads + own_head; }
+
+ private:
+  __device__ static int sequence_of(const Rwkv7Inputs& in, const TimeSplit& split, int item) {
+    const int items = split.items;
+    if (item >= items)
+      return split.places == in.sequences ? item - items : sequence_at(in, int64_t{item - items} * split.shortest);
+    if (in.cu_seqlens == nullptr) return item / (items / static_cast<int>(in.sequences));
+    return sequence_at(in, int64_t{item < items / 2 ? item : item - items / 2 + 1} * split.tokens);
+  }
+
+  __device__ int number_of(const Rwkv7Inputs& in, const TimeSplit& split, int item) const {
+    const int items = split.items;
+    if (item >= items) {
+      const bool is_owner =
+          split.places == in.sequences || (head.start - 1 + split.shortest) / split.shortest == item - items;
+      return is_owner && siblings == 1 && head.length >= split.shortest ? 0 : -1;
+    }
+    if (in.cu_seqlens == nullptr) return item - head.sequence * siblings;
+    const int base = head.start / split.tokens;
+    if (item < items / 2) return item > base ? item - base : -1;
+    return item - items / 2 == base && siblings > 1 ? 0 : -1;
+  }
 };
 
 enum class Direction { forwards, backwards };
@@ -91,10 +124,10 @@ enum class Direction { forwards, backwards };
 __device__ inline unsigned segment_at(const Rwkv7Inputs& in, const TimeSplit& split, unsigned block,
                                       Direction direction) {
   if (!split.in_series()) return block;
-  const unsigned heads = in.sequences * in.heads, each = first_item(in, split, 1);
+  const unsigned heads = in.sequences * split.heads, each = static_cast<unsigned>(split.items) / in.sequences;
   const unsigned turn = block / heads, head = block % heads;
   const unsigned number = direction == Direction::forwards ? turn : each - 1 - turn;
-  return (head / in.heads * each + number) * in.heads + head % in.heads;
+  return (head / split.heads * each + number) * split.heads + head % split.heads;
 }
 
 // In series, each launch but the first starts early, so that its producers fill their rings while the one before ends.
@@ -114,8 +147,9 @@ struct Boundaries {
 
   __host__ Boundaries(const Rwkv7Inputs& in, const TimeSplit& split, void* workspace)
       : states(static_cast<float*>(workspace)),
-        maps(workspace == nullptr || split.in_series() ? nullptr
-                                                       : states + split.items * in.heads * in.key_dim * in.value_dim) {}
+        maps(workspace == nullptr || split.in_series()
+                 ? nullptr
+                 : states + split.items * split.heads * in.key_dim * in.value_dim) {}
 
   __device__ StateMemory state(const Rwkv7Inputs& in, int64_t index) const {
     return StateMemory::at(states, DType::fp32, index, in.key_dim * in.value_dim);

@@ -4,6 +4,9 @@
 //   A = a exp(g - w),  R = r exp(g),  B = b exp(-g),  K = k exp(-g)
 // Each input is first divided by 2^e, the power of two below its largest element. A and R then shrink from 2^15, and B
 // and K grow towards it, so that all four use the whole range of fp16.
+//
+// Where that is too much growth, the chunk is steep, and B and K are taken times exp(g_last) so that they only shrink.
+// The state then decays before the chunk adds to it, and not after.
 #pragma once
 
 #include "rwkv7/chunked/tiles.cuh"
@@ -20,11 +23,13 @@ inline constexpr float kProductToSolved = 1.0F / (1 << (kShrinkingShift - kSolve
 // A trained model's decay reaches 2^-14 in a chunk.
 inline constexpr float kMostDecayBits = 15;
 
-template <class Input, int kSizeIn>
+enum class Way { mild, steep, stepwise };
+
+template <class Input, int kSizeIn, int kPartsIn>
 struct Shape {
   using T = Input;
   static constexpr int kSize = kSizeIn;
-  static constexpr int kParts = kIsBf16<T> ? 1 : 2;
+  static constexpr int kParts = kPartsIn;
   static constexpr int kBlocks = kSize / kChunk;
   static constexpr int kMostThreads = Config{kSize, kParts}.most_warps() * kWarp;
 
@@ -46,36 +51,59 @@ struct alignas(16) DecayTile {
   __device__ void store_pair(int token, int col, float2 pair) { *reinterpret_cast<float2*>(&data[token][col]) = pair; }
 };
 
-template <int kParts>
+// A factor for each key channel. A lane's four channels of a block lie together.
+template <int kSize>
+struct alignas(16) KeyFactors {
+  float data[kSize];
+
+  __device__ float2& pair(int channel) {
+    return *reinterpret_cast<float2*>(&data[(channel & ~14) | (channel & 6) << 1 | (channel & 8) >> 2]);
+  }
+  __device__ void scale(Square& block, int first_key) const {
+    const auto factors = Vector<float>::load(&data[first_key + 2 * lane_col()]);
+    block = Square::from([&](int i) { return block.pairs[i] * float2{factors[i / 2 * 2], factors[i / 2 * 2 + 1]}; });
+  }
+};
+
+template <int kSize, int kParts>
 struct Triangles {
   Block<kParts> inverse;     // (I - strict(A B^T))^-1, in true units
   Block<kParts> ak, rb, rk;  // strict(A K^T), lower(R B^T) and lower(R K^T)
-  alignas(16) float ab[kChunk][kChunk + 4];
+  union {
+    alignas(16) float ab[kChunk][kChunk + 4];  // Until it is inverted.
+    KeyFactors<kSize> early_decay;             // exp(g_last) if steep
+  };
 };
 
-// The inputs land in the tiles that they turn into. A chunk that fp16 cannot hold is `stepwise`, and stays as it
-// landed.
+// A steep chunk can wipe a state that is this many bits louder than what it adds, which fp16 then no longer holds.
+inline constexpr int kMostDrowningBits = 11;
+// The same for any chunk after an outlier, as gradients are then products of loud and quiet columns.
+inline constexpr int kMostBitsAfterOutlier = 7;
+// fp32 has lost a state below this.
+inline constexpr int kLeastExponent = -150;
+
+// The inputs land in the tiles that they turn into. Those of a stepwise chunk hold nothing of use.
 template <class S>
 struct Slot {
   static constexpr bool kForBackward = false;
   Tile<S::kSize, S::kParts> a, r, b, k;
   Tile<S::kSize, 1> v;  // Always in the inputs' type.
   union {
-    DecayTile<S::kSize> step_decay;  // w as it lands, and exp(w) if stepwise.
-    Triangles<S::kParts> triangles;
+    DecayTile<S::kSize> w;
+    Triangles<S::kSize, S::kParts> triangles;
   };
-  alignas(16) float total_decay[S::kSize];  // At decay_position.
+  KeyFactors<S::kSize> late_decay;  // exp(g_last), or 1 if steep
   alignas(16) Exponents exponents;
-  int stepwise, unused;
+  Way way;
+  bool wipes;    // Whether a steep chunk leaves little of any channel.
+  bool is_wary;  // Whether the head has outliers.
   Signal full, free;
 
-  // A lane's four channels of a block lie together.
-  __device__ static int decay_position(int channel) {
-    return (channel & ~14) | (channel & 6) << 1 | (channel & 8) >> 2;
-  }
-  __device__ void decay_block(Square& block, int first_key) const {
-    const auto factors = Vector<float>::load(&total_decay[first_key + 2 * lane_col()]);
-    block = Square::from([&](int i) { return block.pairs[i] * float2{factors[i / 2 * 2], factors[i / 2 * 2 + 1]}; });
+  // Whether it is stepwise after all for a state or gradient with that exponent, to which it adds one with `added`.
+  __device__ bool is_drowned_by(int exponent, int added) const {
+    const bool adds = added > kZeroExponent / 2;
+    if (S::kParts == 2 && is_wary && adds) return exponent > added + kMostBitsAfterOutlier;
+    return way == Way::steep && exponent > max(added + kMostDrowningBits, kLeastExponent) && (adds || wipes);
   }
 };
 
@@ -83,7 +111,7 @@ template <class S>
 struct BackwardSlot : Slot<S> {
   static constexpr bool kForBackward = true;
   Tile<S::kSize, 1> d_o;
-  DecayTile<S::kSize, Config{S::kSize, S::kParts}.running_decay_padding()> running_decay;  // exp(g)
+  DecayTile<S::kSize, Config{S::kSize, S::kParts}.decay_padding()> decay;  // exp(g), or exp(w) if steep
 };
 
 // Values of v or do as they landed, times 2^shift.

@@ -12,6 +12,10 @@ inline constexpr int kLowestTop = 2, kUsualTop = 4, kHighestTop = 5;
 // fp32 has long since lost a state that is this small.
 inline constexpr int kLargestShift = 180;
 
+// The true exponents of what a chunk adds to the state, and to its gradient.
+__device__ inline int added_to_state(const Exponents& e) { return e.k + e.v - kGrowingShift; }
+__device__ inline int added_to_gradient(const Exponents& e) { return e.r + e.d_o; }
+
 template <class S>
 struct State {
   Square blocks[S::kBlocks];
@@ -34,6 +38,10 @@ struct State {
         if (key < keys && value < values) element = data[key * values + value];
       });
     });
+  }
+
+  __device__ void load_initial(const Rwkv7Inputs& in, int head) {
+    load(StateMemory::at(in.initial_state, DType::fp32, head, in.key_dim * in.value_dim), in.key_dim, in.value_dim);
   }
 
   __device__ void store(StateMemory memory, int keys, int values) {
@@ -73,6 +81,11 @@ struct State {
     return exponent_of(largest) - shift;
   }
 
+  __device__ void scale(const KeyFactors<S::kSize>& factors) {
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) factors.scale(blocks[block], block * kChunk);
+  }
+
   __device__ static int shift_for(int top_exponent) { return min(kUsualTop - top_exponent, kLargestShift); }
 };
 
@@ -97,16 +110,19 @@ class TopWatch {
   __half2 largest_ = bit_cast<__half2>(0U);
 };
 
-// A chunk's checkpoint is the state's operands as they were, in the order of the registers, and each warp's shift.
+// A chunk's checkpoint is the state's operands as they were, in the order of the registers, and each warp's shift. A
+// sequence's first chunk has none.
 template <class S>
 class Checkpoints {
  public:
-  __device__ Checkpoints(const Rwkv7Inputs& in, void* memory, const Segment& segment, int chunk)
-      : key_blocks_(pinned((in.key_dim + kChunk - 1) / kChunk)),
-        bytes_each_(pinned(Config{S::kSize, S::kParts}.checkpoint_bytes(in.key_dim, in.value_dim))),
-        heads_(in.heads),
-        own_(pinned(S::warp() * key_blocks_ * S::kParts * kWarp + lane_id())),
-        start_(static_cast<char*>(memory) + segment.head.checkpoint(segment.step(chunk), kChunk) * bytes_each_) {}
+  // They may hold fewer parts than the operands that are stored.
+  __device__ Checkpoints(const Rwkv7Inputs& in, void* memory, const Segment& segment, int chunk, int parts = S::kParts)
+      : parts_(S::kParts == 1 ? 1 : parts),
+        key_blocks_(pinned((in.key_dim + kChunk - 1) / kChunk)),
+        bytes_each_(pinned(Config{S::kSize, parts_}.checkpoint_bytes(in.key_dim, in.value_dim))),
+        heads_(segment.heads),
+        own_(pinned(S::warp() * key_blocks_ * parts_ * kWarp + lane_id())),
+        start_(static_cast<char*>(memory) + segment.checkpoint(chunk) * bytes_each_) {}
 
   __device__ void advance(int chunks) { start_ += int64_t{chunks * heads_} * bytes_each_; }
   __device__ void start_shift_copy(int warp, int& to) const { copy_word(shared_address(&to), shift_at(warp)); }
@@ -118,8 +134,22 @@ class Checkpoints {
   __device__ void store(int block, const Operand<S::kParts>& operand) const {
 #pragma unroll
     for (int part = 0; part < S::kParts; ++part) {
-      const uint32_t(&words)[4] = operand.words[part];
-      if (block < key_blocks_) __stcs(at(block, part), uint4{words[0], words[1], words[2], words[3]});
+      if (block < key_blocks_ && part < parts_) __stcs(at(block, part), quad_of(operand.words[part]));
+    }
+  }
+
+  // For a warp that is not all padding.
+  __device__ void load(State<S>& state) const {
+    state.shift = *shift_at(S::warp());
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) {
+      Operand<S::kParts> operand{};
+#pragma unroll
+      for (int part = 0; part < S::kParts; ++part) {
+        const uint4 words = block < key_blocks_ ? *at(block, part) : uint4{};
+        memcpy(operand.words[part], &words, sizeof words);
+      }
+      state.blocks[block] = operand.values();
     }
   }
 
@@ -128,6 +158,12 @@ class Checkpoints {
 #pragma unroll
     for (int part = 0; part < S::kParts; ++part)
       copy_or_zero(shared_address(to.words[part]) + 16 * lane_id(), at(block, part), has_values && block < key_blocks_);
+  }
+
+  __device__ static void land(const Operand<S::kParts>& operand, Block<S::kParts>& to) {
+#pragma unroll
+    for (int part = 0; part < S::kParts; ++part)
+      reinterpret_cast<uint4*>(to.words[part])[lane_id()] = quad_of(operand.words[part]);
   }
 
   __device__ static Operand<S::kParts> landed(const Block<S::kParts>& from) {
@@ -140,12 +176,13 @@ class Checkpoints {
   }
 
  private:
+  __device__ static uint4 quad_of(const uint32_t (&words)[4]) { return {words[0], words[1], words[2], words[3]}; }
   __device__ int* shift_at(int warp) const { return reinterpret_cast<int*>(start_ + bytes_each_) - 8 * (warp + 1); }
   __device__ uint4* at(int block, int part) const {
-    return reinterpret_cast<uint4*>(start_) + own_ + (block * S::kParts + part) * kWarp;
+    return reinterpret_cast<uint4*>(start_) + own_ + (block * parts_ + part) * kWarp;
   }
 
-  int key_blocks_, bytes_each_, heads_, own_;
+  int parts_, key_blocks_, bytes_each_, heads_, own_;
   char* start_;
 };
 

@@ -1,4 +1,4 @@
-// One token at a time in fp32, for chunks that failed the range test. The slot holds the inputs as they landed.
+// One token at a time in fp32, for chunks that failed the range test.
 #pragma once
 
 #include "rwkv7/chunked/state.cuh"
@@ -25,35 +25,44 @@ struct Projection {
   }
 };
 
-// `Gated` says whether the inputs are kk and a. It is a bool, or a constant where speed matters.
-template <class S, class Gated>
+template <class S>
 class Token {
  public:
   using T = typename S::T;
-  using KeyTile = Tile<S::kSize, S::kParts>;
 
   // Two neighbouring channels of this token. Loads that nothing uses are dropped by the compiler.
   struct Keys {
     const Token& token;
-    int col;
+    int first;  // Of the eight that the warp takes.
 
-    __device__ float2 of(const KeyTile& tile) const {
-      return unpack_pair<T>(*reinterpret_cast<const uint32_t*>(&tile.data[0][token.index_][col]));
+    __device__ int col() const { return first + lane_col(); }
+    __device__ float2 of(const void* tensor) const { return unpack_pair<T>(*at<uint32_t>(tensor)); }
+    __device__ float2 r() const { return of(token.in_.r); }  // Without the scale.
+    __device__ float2 k() const { return of(token.in_.k); }
+    __device__ float2 a() const { return of(a_source(token.in_)) * (is_gated(token.in_) ? -1 : 1); }
+    __device__ float2 b() const {
+      const float2 first_factor = of(a_source(token.in_));
+      return of(b_source(token.in_)) * (is_gated(token.in_) ? first_factor : float2{1, 1});
     }
-    __device__ float2 r() const { return of(token.slot_.r); }  // Without the scale.
-    __device__ float2 k() const { return of(token.slot_.k); }
-    __device__ float2 unsigned_a() const { return of(token.slot_.a); }
-    __device__ float2 b() const { return token.gated_ ? of(token.slot_.a) * of(token.slot_.b) : of(token.slot_.b); }
-    __device__ float2 decay() const { return token.slot_.step_decay.pair(token.index_, col); }
+    __device__ float2 decay() const {
+      const float2 w = token.in_.fp32_w ? *at<float2>(token.in_.w) : of(token.in_.w);
+      return {fast_exp(w.x), fast_exp(w.y)};
+    }
+
+    template <class Pair>
+    __device__ const Pair* at(const void* tensor) const {
+      return static_cast<const Pair*>(tensor) + token.first_pair_ + first / 2;
+    }
   };
 
-  __device__ Token(const Slot<S>& slot, int index, Gated gated) : slot_(slot), index_(index), gated_(gated) {}
+  __device__ Token(const Rwkv7Inputs& in, int64_t row)
+      : in_(in), row_(row), first_pair_((row * in.key_dim + lane_col()) / 2) {}
 
-  __device__ float sign_of_a() const { return gated_ ? -1 : 1; }
-
-  __device__ Values values(const Tile<S::kSize, 1>& tile) const {
-    const auto at = [&](int half) -> float {
-      return bit_cast<T>(tile.data[0][index_][S::first_value() + Square::row(half)]);
+  // Of v or do. Null gives zeros.
+  __device__ Values values(const void* tensor) const {
+    const auto at = [&](int half) {
+      const int value = S::first_value() + Square::row(half);
+      return tensor != nullptr && value < in_.value_dim ? load_as<T>(tensor, row_ * in_.value_dim + value) : 0;
     };
     return {{at(0), at(1)}};
   }
@@ -63,16 +72,16 @@ class Token {
   __device__ void for_each_keys(Visit visit, States&... states) const {
 #pragma unroll
     for (int at = 0; at < 2 * S::kBlocks; ++at) {
-      visit(Keys{*this, 8 * at + lane_col()},
-            reinterpret_cast<float2(&)[2]>(states.blocks[at / 2].pairs[at % 2 * 2])...);
+      if (8 * at >= in_.key_dim) break;
+      visit(Keys{*this, 8 * at}, reinterpret_cast<float2(&)[2]>(states.blocks[at / 2].pairs[at % 2 * 2])...);
     }
   }
 
   // a^T S
   __device__ Values project_on_a(State<S>& state) const {
     Projection sa;
-    for_each_keys([&](const Keys& keys, float2(&pairs)[2]) { sa.add(pairs, keys.unsigned_a()); }, state);
-    return sa.total() * sign_of_a();
+    for_each_keys([&](const Keys& keys, float2(&pairs)[2]) { sa.add(pairs, keys.a()); }, state);
+    return sa.total();
   }
 
   __device__ static float2 advanced(float2 pair, const Keys& keys, float sa, float v) {
@@ -93,25 +102,32 @@ class Token {
     return o;
   }
 
-  __device__ static void write(Values values, void* tensor, int64_t row, int width) {
+  // To o or dv.
+  __device__ void write(Values values, void* tensor) const {
     const int value = S::first_value() + lane_row() + 4 * lane_col();
-    if (lane_col() < 4 && value < width)
-      static_cast<T*>(tensor)[row * width + value] = values.of[lane_col() == 0 ? 0 : 1];
+    if (lane_col() < 4 && value < in_.value_dim)
+      static_cast<T*>(tensor)[row_ * in_.value_dim + value] = values.of[lane_col() == 0 ? 0 : 1];
   }
 
  private:
-  const Slot<S>& slot_;
-  int index_;
-  Gated gated_;
+  const Rwkv7Inputs& in_;
+  int64_t row_, first_pair_;
 };
 
-// Calls `body` with whether the inputs are kk and a as a constant.
-template <class Body>
-__device__ void with_form(const Rwkv7Inputs& in, Body body) {
-  if (is_gated(in))
-    body(std::true_type());
-  else
-    body(std::false_type());
+// Takes the state through a chunk. Null `v` stands for zeros, and null `o` is not written. This and the other ways
+// through tokens are calls, so that they do not crowd the registers of the usual path.
+template <class S>
+__device__ __attribute__((noinline)) void advance_tokens(const Rwkv7Inputs& in, const void* v, void* o, Chunk chunk,
+                                                         State<S>& state_in_memory) {
+  State<S> state = state_in_memory;
+  state.set_shift(0);
+#pragma unroll 1
+  for (int index = 0; index < chunk.count; ++index) {
+    const Token<S> token(in, chunk.row(index));
+    const Values output = token.advance(state, token.values(v)).total();
+    if (o != nullptr) token.write(output * in.scale, o);
+  }
+  state_in_memory = state;
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -29,10 +29,10 @@ __device__ void store_sums_of_rows(const float2 (&terms)[kGradients], float (&to
 }
 
 template <class S>
-__device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlot<S>& slot, int index, State<S>& before,
-                          State<S>& gradient, Exchange<S>& exchange) {
-  const Token<S, bool> token(slot, index, is_gated(p.in));
-  const Values v = token.values(slot.v), d_o = token.values(slot.d_o), sa = token.project_on_a(before);
+__device__ void step_back(const Rwkv7Backward& p, int64_t row, State<S>& before, State<S>& gradient,
+                          Exchange<S>& exchange) {
+  const Token<S> token(p.in, row);
+  const Values v = token.values(p.in.v), d_o = token.values(p.d_o), sa = token.project_on_a(before);
   const Values dsa = add_output_gradient(token, gradient, d_o * p.in.scale);
   Projection dv;
   exchange.sync();
@@ -48,10 +48,10 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlo
           sums[kA] = sums[kA] + state[half] * dsa.of[half];
           sums[kB] = sums[kB] + pairs[half] * sa.of[half];
         }
-        store_sums_of_rows(sums, exchange.partial[S::warp()], keys.col);
+        store_sums_of_rows(sums, exchange.partial[S::warp()], keys.col());
       },
       before, gradient);
-  token.write(dv.total(), p.dv, row, p.in.value_dim);
+  token.write(dv.total(), p.dv);
   undo_transition(token, gradient, dsa);
   exchange.sync();
   const int key = S::warp() * kWarp + lane_id();
@@ -60,21 +60,25 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, const BackwardSlo
 #pragma unroll
   for (int at = 0; at < S::kBlocks * kGradients; ++at)
     sums[at % kGradients] += exchange.partial[at / kGradients][at % kGradients][key];
-  using T = typename S::T;
-  store_channel_gradients<T>(p, row * p.in.key_dim + key,
-                             {bit_cast<T>(slot.a.data[0][index][key]), bit_cast<T>(slot.b.data[0][index][key])}, sums);
+  store_channel_gradients<typename S::T>(p, row, key, sums);
 }
 
-// Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero. `states` has
-// the chunk's first state and room for a group's. It is a call, so that it does not crowd the registers of the usual
-// path.
+// Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero. The chunk
+// starts from the initial state of `starting_head`, or if that is negative from the checkpoint.
 template <class S>
-__device__ __attribute__((noinline)) void take_tokens_back(const Rwkv7Backward& p, Chunk chunk,
-                                                           const BackwardSlot<S>& slot, State<S> (&states)[2],
-                                                           State<S>& gradient_in_memory, Exchange<S>& exchange) {
-  __builtin_assume(__isShared(&slot) && __isShared(&exchange));
+__device__ __attribute__((noinline)) void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, int starting_head,
+                                                           Checkpoints<S> checkpoint, State<S>& gradient_in_memory,
+                                                           Exchange<S>& exchange) {
+  __builtin_assume(__isShared(&exchange));
   constexpr int kGroup = 4;
+  State<S> states[2];  // The chunk's first, and a group's.
+  if (starting_head >= 0)
+    states[0].load_initial(p.in, starting_head);
+  else if (S::first_value() < p.in.value_dim)
+    checkpoint.load(states[0]);
+  states[0].set_shift(0);
   State<S> gradient = gradient_in_memory;
+  gradient.set_shift(0);
 #pragma unroll 1
   for (int index = chunk.count - 1; index >= 0; --index) {
     const int group = index / kGroup * kGroup;
@@ -83,10 +87,10 @@ __device__ __attribute__((noinline)) void take_tokens_back(const Rwkv7Backward& 
 #pragma unroll 1
     for (int earlier = is_new_group ? 0 : group; earlier < index; ++earlier) {
       if (earlier == group) states[1] = state;
-      const Token<S, bool> token(slot, earlier, is_gated(p.in));
-      token.advance(state, token.values(slot.v));
+      const Token<S> token(p.in, chunk.row(earlier));
+      token.advance(state, token.values(p.in.v));
     }
-    step_back(p, chunk.row(index), slot, index, state, gradient, exchange);
+    step_back(p, chunk.row(index), state, gradient, exchange);
   }
   gradient_in_memory = gradient;
 }

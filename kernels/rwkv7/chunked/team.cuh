@@ -30,6 +30,21 @@ __device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const Bac
           (dv + within * (kTriangleToProduct * kHeldToOperand)) * wide_power_of_two(e.k - kGrowingShift - shift));
 }
 
+// Puts the initial state where a checkpoint would land. It is a call, so that it does not crowd the registers of the
+// other chunks.
+template <class S>
+__device__ __attribute__((noinline)) void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>& exchange) {
+  __builtin_assume(__isShared(&exchange));
+  State<S> state;
+  state.load_initial(in, head);
+  state.set_shift(state.shift_for(state.exponent()));
+#pragma unroll
+  for (int block = 0; block < S::kBlocks; ++block)
+    Checkpoints<S>::land(Operand<S::kParts>::from(state.blocks[block]), exchange.state[S::warp()][block]);
+  if (lane_id() < S::kBlocks) exchange.state_shifts[lane_id()][S::warp()] = state.shift;
+  exchange.sync();
+}
+
 // The parts that need a checkpoint. Of a segment's chunks, last to first, a team takes one in `teams`.
 template <class S>
 class Team {
@@ -39,10 +54,13 @@ class Team {
         exchange_(exchange),
         warp_(Config{S::kSize, S::kParts} == kRelayConfig ? pinned(S::warp()) : uniform_warp_id()),
         teams_(teams),
+        starting_head_(segment.is_first() ? segment.head.index : -1),
         chunk_(segment.chunks - 1 - first_turn),
         cursor_(segment.cursor(chunk_)),
         checkpoints_(p.in, p.checkpoints.data, segment, max(chunk_, 0)) {
-    if (has_chunk()) fetch_checkpoint();
+    fetch_checkpoint(chunk_);
+    if (starts_sequence()) [[unlikely]]
+      land_initial_state(p_.in, starting_head_, exchange_);
   }
 
   __device__ bool has_chunk() const { return chunk_ >= 0; }
@@ -51,12 +69,15 @@ class Team {
   __device__ void advance() {
     chunk_ -= teams_;
     cursor_.advance(-teams_);
+    if (starts_sequence()) [[unlikely]]
+      land_initial_state(p_.in, starting_head_, exchange_);
   }
 
   // Returns the state's shift. Sums over values need one shift in all warps.
   __device__ int solve_again(const BackwardSlot<S>& slot, const Exponents& e) {
     await_copies();
-    const Scales scales{e, __reduce_min_sync(kAllLanes, exchange_.state_shifts[warp_][lane_id() % S::kBlocks])};
+    const int least_shift = __reduce_min_sync(kAllLanes, exchange_.state_shifts[warp_][lane_id() % S::kBlocks]);
+    const Scales scales{e, min(least_shift, kHighestTop - added_to_state(e))};
     const Operand<1> v = scaled_values<typename S::T>(
         slot.v.template load<Side::left, Turn::transposed>(lanes_, warp_ * kChunk), kValueShift - e.v);
     exchange_.v[warp_].store(v);
@@ -78,38 +99,47 @@ class Team {
   // Calls `after_reading` while the exchange is whole, once this warp has taken its operands.
   template <class Then>
   __device__ void write_key_gradients(BackwardSlot<S>& slot, const Scales& scales, Then after_reading) {
-    if (is_gated(p_.in)) start_gate_copies(p_.in, chunk(), warp_ * kChunk, slot);
+    const Rwkv7Inputs& in = p_.in;
+    const auto fetch = [&](const void* tensor, auto& tile) {
+      start_key_copy(in, tensor, chunk(), warp_ * kChunk, tile);
+    };
+    // The gradients of kk and a need their values, and a steep chunk needs all four inputs.
+    if (is_gated(in) && slot.way == Way::mild) {
+      __syncwarp();
+      fetch(in.kk, slot.v), fetch(in.a, slot.d_o);
+    }
     exchange_.sync();
+    if (slot.way == Way::steep)
+      fetch(a_source(in), slot.a), fetch(in.r, slot.r), fetch(b_source(in), slot.b), fetch(in.k, slot.k);
     KeyGradients<S> keys(exchange_, lanes_, warp_);
     after_reading();
     exchange_.sync();
     commit_copies();
-    if (chunk_ >= teams_) fetch_checkpoint();
+    fetch_checkpoint(chunk_ - teams_);
     commit_copies();
     keys.finish(p_, slot, scales, chunk(), {chunk().row_step, p_.in.key_dim, warp_ * kChunk});
   }
 
-  // Writes all of a stepwise chunk's gradients, and carries G, which has no shift, back through it.
-  __device__ void take_tokens(const BackwardSlot<S>& slot, State<S>& gradient) {
+  // Writes all of a chunk's gradients token by token, and carries G back through it.
+  __device__ void take_tokens(State<S>& gradient) {
     await_copies();
-    State<S> states[2];
-    State<S>& start = states[0];
-    start.shift = own_state_shift();
-#pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) start.blocks[block] = checkpoint(block).values();
-    start.set_shift(0);
+    Checkpoints<S> own = checkpoints_;
+    own.advance(teams_);
     State<S> in_memory = gradient;
-    take_tokens_back(p_, chunk(), slot, states, in_memory, exchange_);
+    take_tokens_back(p_, chunk(), starts_sequence() ? starting_head_ : -1, own, in_memory, exchange_);
     gradient = in_memory;
     exchange_.sync();
-    if (chunk_ >= teams_) fetch_checkpoint();
+    fetch_checkpoint(chunk_ - teams_);
   }
 
  private:
   using Op = Operand<S::kParts>;
 
+  __device__ bool starts_sequence() const { return chunk_ == 0 && starting_head_ >= 0; }
+
   // The next one, into this warp's blocks of the exchange, once no warp reads them any more.
-  __device__ void fetch_checkpoint() {
+  __device__ void fetch_checkpoint(int chunk) {
+    if (chunk < (starting_head_ >= 0 ? 1 : 0)) return;
     const int warps_with_values = (p_.in.value_dim + kChunk - 1) / kChunk;
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
@@ -126,6 +156,7 @@ class Team {
   Exchange<S>& exchange_;
   const int warp_;  // Where warps branch on it, it must be known as uniform, or every warp issues all the branches.
   const int teams_;
+  const int starting_head_;  // Among the states, if this segment is its first, and else -1.
   int chunk_;
   Cursor cursor_;
   Checkpoints<S> checkpoints_;

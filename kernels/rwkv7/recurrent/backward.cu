@@ -27,12 +27,12 @@ struct Shared {
   __device__ float2& write_weights(int token, int row) { return memory.products.of_gradient[token][row]; }
 };
 
-// The last one that starts at this slot of checkpoints or before.
-__device__ unsigned sequence_at(const Rwkv7Inputs& in, int64_t slot) {
+// Sequence s has its segments from the place start / kSegment + s on. Gives the last that starts at `place` or before.
+__device__ unsigned sequence_at(const Rwkv7Inputs& in, int64_t place) {
   unsigned low = 0;
   for (unsigned high = in.sequences; high - low > 1;) {
     const unsigned middle = (low + high) / 2;
-    (int64_t{Head(in, middle * in.heads).start} / kSegment + middle <= slot ? low : high) = middle;
+    (int64_t{Head(in, middle * in.heads).start} / kSegment + middle <= place ? low : high) = middle;
   }
   return low;
 }
@@ -184,9 +184,9 @@ __global__ void __launch_bounds__(kRowThreads, 2)
     rows_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Traces traces, unsigned row_tiles) {
   const Rwkv7Inputs& in = p.in;
   Shared& shared = *dynamic_shared<Shared>();
-  const unsigned slot = blockIdx.x / row_tiles / traces.heads;
-  const Head head = traces.head_of(in, sequence_at(in, slot), blockIdx.x / row_tiles % traces.heads);
-  const int64_t segment = int64_t{slot} - head.start / kSegment - head.sequence;
+  const unsigned place = blockIdx.x / row_tiles / traces.heads;
+  const Head head = traces.head_of(in, sequence_at(in, place), blockIdx.x / row_tiles % traces.heads);
+  const int64_t segment = int64_t{place} - head.start / kSegment - head.sequence;
   const int first_row = blockIdx.x % row_tiles * kRows, row = first_row + Part::row();
   if (segment == 0 && first_row == 0) zero_padding_gradients<T>(p, head);
   if (segment < 0 || segment * kSegment >= head.length) return;
@@ -210,19 +210,20 @@ __global__ void __launch_bounds__(kRowThreads, 2)
 }
 
 int traced_width(const Rwkv7Inputs& in) { return round_up(in.value_dim, 4); }
-int64_t slots_of(const Rwkv7Inputs& in) { return in.tokens / kSegment + in.sequences; }
 
 }  // namespace
 
 size_t scratch_per_head(const Rwkv7Inputs& in) {
-  return sizeof(float) * (2 * in.tokens * traced_width(in) + slots_of(in) * in.key_dim * in.value_dim);
+  return sizeof(float) *
+         (2 * in.tokens * traced_width(in) + checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim);
 }
 
 Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, Workspace scratch, Stream stream) {
   const Rwkv7Inputs& in = args.in;
   const int most_heads = std::min<size_t>(in.heads, scratch.bytes / scratch_per_head(in));
   const unsigned row_tiles = ceil_div(in.key_dim, kRows);
-  const bool aligned = in.value_dim % 4 == 0 && aligned_to(16, in.v, args.d_o);
+  const bool aligned = in.value_dim % 4 == 0 && aligned_to(16, in.v, args.d_o, in.initial_state, args.dfinal_state);
+  const int64_t places = in.tokens / kSegment + in.sequences;
   Status status;
   for (int first = 0; first < in.heads && status.ok(); first += most_heads) {
     const int heads = std::min(most_heads, in.heads - first);
@@ -233,7 +234,7 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
     if (!status.ok()) break;
     status = with_type(in.dtype, [&]<class T>(T) {
       return launch("recurrent", aligned ? rows_kernel<T, true> : rows_kernel<T, false>,
-                    {slots_of(in) * heads * row_tiles, kRowThreads, sizeof(Shared)}, stream, args, traces, row_tiles);
+                    {places * heads * row_tiles, kRowThreads, sizeof(Shared)}, stream, args, traces, row_tiles);
     });
   }
   return status;

@@ -34,7 +34,7 @@ __device__ void run(const Rwkv7Forward& p, unsigned column_tiles, bool aligned) 
       next.load(in, head, step + 2 * L::kTokens, first_col, aligned);
     }
     if (kComputes) {
-      if (p.checkpoints.data != nullptr && step % kSegment == 0)
+      if (p.checkpoints.data != nullptr && step % kSegment == 0 && step > 0)
         patch.checkpoint(in, first_col,
                          static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size);
       for_each_token<L>(min(L::kTokens, head.length - step), false, [&](int token) {

@@ -39,13 +39,20 @@ template <class T, bool kAligned>
 class FactorLoader {
  public:
   __device__ FactorLoader(const Rwkv7Backward& p, const Traces& traces, const Head& head, int first_step, int first_row)
-      : width_(p.in.value_dim), has_row_(first_row + row() < p.in.key_dim) {
+      : width_(p.in.value_dim) {
     const Rwkv7Inputs& in = p.in;
-    const int step = first_step + row() % kSegment, in_state = (first_row + row()) * width_;
+    const int step = first_step + row() % kSegment;
+    const int64_t elements = in.key_dim * width_;
+    const auto own_row = [&](const float* states, int64_t index) {
+      const bool exists = states != nullptr && first_row + row() < in.key_dim;
+      return exists ? states + index * elements + (first_row + row()) * width_ : nullptr;
+    };
     has_token_ = step < head.length;
-    states_ = static_cast<const float*>(p.checkpoints.data) +
-              head.checkpoint(first_step, kSegment) * in.key_dim * width_ + in_state;
-    gradients_ = traces.gradient(in, head, first_step) + in_state;
+    states_ = first_step == 0
+                  ? own_row(in.initial_state, head.index)
+                  : own_row(static_cast<const float*>(p.checkpoints.data), head.checkpoint(first_step, kSegment));
+    gradients_ = first_step + kSegment >= head.length ? own_row(p.dfinal_state, head.index)
+                                                      : own_row(traces.gradient(in, head, first_step), 0);
     if (is_traced()) {
       writes_ = traces.sa + traces.line(head, step), reads_ = traces.dsa + traces.line(head, step);
     } else {
@@ -59,13 +66,13 @@ class FactorLoader {
 
   __device__ void load(int first_col) {
     const int col = first_col + 4 * quad();
-    const int of_row = has_row_ ? width_ - col : 0, of_token = has_token_ ? width_ - col : 0;
+    const int of_token = has_token_ ? width_ - col : 0;
     const auto fetch_token = [&](const void* from) {
       return is_traced() ? fetch_quad<float>(from, col, of_token, kAligned)
                          : bit_cast<Quad>(fetch_quad<T>(from, col, of_token, kAligned));
     };
-    state_ = fetch_quad<float>(states_, col, of_row, kAligned);
-    gradient_ = fetch_quad<float>(gradients_, col, of_row, kAligned);
+    state_ = fetch_quad<float>(states_, col, states_ != nullptr ? width_ - col : 0, kAligned);
+    gradient_ = fetch_quad<float>(gradients_, col, gradients_ != nullptr ? width_ - col : 0, kAligned);
     written_ = fetch_token(writes_), read_ = fetch_token(reads_);
   }
 
@@ -84,8 +91,8 @@ class FactorLoader {
   __device__ static bool is_traced() { return row() >= kSegment; }
 
   int width_;
-  bool has_row_, has_token_;
-  const float *states_, *gradients_;
+  bool has_token_;
+  const float *states_, *gradients_;  // Null for zeros.
   const void *writes_, *reads_;
   Quad state_, gradient_, written_, read_;
 };

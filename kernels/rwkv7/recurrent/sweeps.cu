@@ -49,8 +49,8 @@ __device__ void sweep(const Sweeps& sweeps) {
       next.load(in, head, first_step(tile + 2), first_col, sweeps.aligned);
     }
     if (kComputes) {
-      if (kBack ? tile == 0 || (step + L::kTokens) % kSegment == 0
-                : p.checkpoints.data != nullptr && step % kSegment == 0) {
+      if (tile > 0 &&
+          (kBack ? (step + L::kTokens) % kSegment == 0 : p.checkpoints.data != nullptr && step % kSegment == 0)) {
         float* to = kBack ? traces.gradient(in, head, step)
                           : static_cast<float*>(p.checkpoints.data) + head.checkpoint(step, kSegment) * state_size;
         patch.checkpoint(in, first_col, to);

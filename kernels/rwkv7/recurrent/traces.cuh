@@ -11,7 +11,7 @@ struct Traces {
   int width;         // V, rounded up to whole quads.
   float* sa;         // a^T S before each step, as (tokens, heads, width).
   float* dsa;        // Its gradient.
-  float* gradients;  // Of the state at the end of each segment, as (slots, heads, K, V).
+  float* gradients;  // Of the state at the end of each segment but the last, as (slots, heads, K, V).
 
   __device__ Head head_of(const Rwkv7Inputs& in, unsigned sequence, unsigned own) const {
     return Head(in, sequence * in.heads + first_head + own);
@@ -20,7 +20,7 @@ struct Traces {
     return ((int64_t{head.start} + step) * heads + head.head - first_head) * width;
   }
   __device__ float* gradient(const Rwkv7Inputs& in, const Head& head, int step) const {
-    const int64_t slot = int64_t{head.start} / kSegment + head.sequence + step / kSegment;
+    const int64_t slot = head.slot(step, kSegment) + 1;
     return gradients + (slot * heads + head.head - first_head) * in.key_dim * in.value_dim;
   }
 };

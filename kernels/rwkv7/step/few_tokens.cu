@@ -111,13 +111,15 @@ struct Patch {
 
 template <class T, class L>
 __global__ void __launch_bounds__(L::kThreads)
-    few_tokens_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, unsigned lookahead) {
+    few_tokens_kernel(const __grid_constant__ Rwkv7Forward p, unsigned column_tiles, unsigned lookahead, int below) {
   static_assert(L::kMostColumns <= L::kKeys);
   using Stored = typename L::Stored;
   __shared__ typename L::Token tokens[L::kTokens];
   const Rwkv7Inputs& in = p.in;
-  await_previous_kernel();
+  // Beside another kernel, one block waits so that this one cannot end first.
+  if (below == 0 || blockIdx.x == 0) await_previous_kernel();
   const Head head(in, blockIdx.x / column_tiles);
+  if (below > 0 && head.length >= below) return;
   const HeadStates states(p, head);
   const int first_col = blockIdx.x % column_tiles * L::kMostColumns, col = first_col + Patch<L>::column();
   const auto exists = [&](StateMemory memory, int row) {
@@ -171,21 +173,21 @@ __global__ void __launch_bounds__(L::kThreads)
 }
 
 template <class T, class L>
-Status launch_layout(const Rwkv7Forward& args, Stream stream) {
+Status launch_layout(const Rwkv7Forward& args, int below, Stream stream) {
   const unsigned tiles = ceil_div(args.in.value_dim, L::kMostColumns);
   const Grid grid{.blocks = args.in.sequences * args.in.heads * tiles, .threads = L::kThreads, .early_start = true};
   return launch("few_tokens", few_tokens_kernel<T, L>, grid, stream, args, tiles,
-                static_cast<unsigned>(current_device().multiprocessors * kBlocksAhead) / tiles);
+                static_cast<unsigned>(current_device().multiprocessors * kBlocksAhead) / tiles, below);
 }
 
 }  // namespace
 
-Status launch_few_tokens(const Rwkv7Forward& args, Stream stream) {
+Status launch_few_tokens(const Rwkv7Forward& args, int below, Stream stream) {
   return with_type(args.in.dtype, [&]<class T>(T) {
     return with_type(args.pool.slots == nullptr ? DType::fp32 : args.pool.dtype, [&]<class State>(State) {
-      if (args.in.key_dim <= 64) return launch_layout<T, Layout<State, 64, 8, 128>>(args, stream);
-      return args.in.key_dim <= 128 ? launch_layout<T, Layout<State, 128, 16, 128>>(args, stream)
-                                    : launch_layout<T, Layout<State, 256, 16, 128>>(args, stream);
+      if (args.in.key_dim <= 64) return launch_layout<T, Layout<State, 64, 8, 128>>(args, below, stream);
+      return args.in.key_dim <= 128 ? launch_layout<T, Layout<State, 128, 16, 128>>(args, below, stream)
+                                    : launch_layout<T, Layout<State, 256, 16, 128>>(args, below, stream);
     });
   });
 }

@@ -170,7 +170,9 @@ def propose(op: Operator, kind: str, seed: int) -> list[Point]:
         assert isinstance(op, ExampleOperator)
         if op.sweep:
             return {"edges": op.sweep, "realistic": op.space.cases, "small": op.checked_cases[:1]}[kind]
-        from ..pytorch.sizing import measurer
+        from ..pytorch.sizing import measurer, weight_bytes
 
         sweeper = Sweeper(op.space, measurer(op), random.Random(seed), MOST_EXAMPLE_EDGES)
-    return [sweeper.small()] if kind == "small" else sweeper.edges() if kind == "edges" else sweeper.realistic()
+        if kind == "small" and op.space.fixed:
+            return [sweeper.with_small_weights(lambda at: sweeper.elements(at) and weight_bytes(op, at))]
+    return [sweeper.small] if kind == "small" else sweeper.edges() if kind == "edges" else sweeper.realistic()

@@ -3,20 +3,24 @@
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import cycle
 
 from ..space import Point, Space, at_least
 
 MOST_SWEPT_ELEMENTS = 1 << 20
+MOST_SMALL_WEIGHT_BYTES = 1 << 26
 LONGEST_EDGE = 1 << 17
 MIXED_CASES, MIXED_CASES_OF_A_KIND = 12, 3
 REALISTIC_CASES, ATTEMPTS = 20, 5
+
+Measure = Callable[[Point], float | None]  # How large a case is, or None if the operator refuses its sizes.
 
 
 @dataclass
 class Sweeper:
     space: Space
-    elements: Callable[[Point], float | None]  # How large a case is, or None if the operator refuses its sizes.
+    elements: Measure
     random: random.Random
     # Without it every edge runs in every type, and some cases have pointers off their alignment.
     most_edges: int | None = None
@@ -39,7 +43,7 @@ class Sweeper:
     def _fitted(self, settled: Point, limits: tuple[int, ...]) -> Iterator[Point]:
         """A small case with those axes, if there is one. The last hope is the usual sizes."""
         for largest in (*limits, 0):
-            point = (self._drawn(largest) if largest else self.small()) | settled
+            point = (self._drawn(largest) if largest else self.small) | settled
             elements = self.elements(point)
             if elements is not None and elements <= MOST_SWEPT_ELEMENTS:
                 yield point
@@ -58,18 +62,26 @@ class Sweeper:
             power *= 2
         return sorted({at_least(allowed, max(size, 1)) for size in sizes})
 
-    def small(self) -> Point:
-        """The usual case, with its largest sizes halved for as long as it is large and the operator takes them."""
-        point, shrinkable = self.space.usual_point, list(self.free)
-        elements = self.elements(point)
-        while shrinkable and elements is not None and elements > MOST_SWEPT_ELEMENTS:
+    def _halved(self, point: Point, names: list[str], measure: Measure, most: int) -> Point:
+        """With its largest sizes halved for as long as it is large and the operator takes them."""
+        shrinkable, elements = list(names), measure(point)
+        while shrinkable and elements is not None and elements > most:
             name = max(shrinkable, key=lambda name: int(point[name]))
             smaller = point | {name: at_least(self.space.sizes[name], max(int(point[name]) // 2, 2))}
-            if int(smaller[name]) < int(point[name]) and (fewer := self.elements(smaller)) is not None:
+            if int(smaller[name]) < int(point[name]) and (fewer := measure(smaller)) is not None:
                 point, elements = smaller, fewer
             else:
                 shrinkable.remove(name)
         return point
+
+    @cached_property
+    def small(self) -> Point:
+        return self._halved(self.space.usual_point, self.free, self.elements, MOST_SWEPT_ELEMENTS)
+
+    def with_small_weights(self, weights: Measure) -> Point:
+        fixed = [name for name in self.space.sizes if name in self.space.fixed]
+        point = self._halved(self.space.usual_point, fixed, weights, MOST_SMALL_WEIGHT_BYTES)
+        return self._halved(point, self.free, self.elements, MOST_SWEPT_ELEMENTS)
 
     def edges(self) -> list[Point]:
         space, is_thorough = self.space, self.most_edges is None
@@ -80,12 +92,12 @@ class Sweeper:
         for index in range(MIXED_CASES):
             is_moved = is_thorough and index % 4 == 0 and "offset" not in (*space.sizes, *space.parameters)
             shapes += self._fitted({"offset": self.random.randint(1, 7)} if is_moved else {}, (600, 150, 40, 10))
-        points = [self.small() | {"dtype": dtype} for dtype in space.dtypes]
+        points = [self.small | {"dtype": dtype} for dtype in space.dtypes]
         for shape, turn in zip(shapes, cycle(space.dtypes)):
             points += [shape | {"dtype": dtype} for dtype in (space.dtypes if is_thorough else [turn])]
         for kind in space.value_kinds[1:]:
             mixed = [point for _ in range(MIXED_CASES_OF_A_KIND) for point in self._fitted({}, (600, 150, 40, 10))]
-            points += [self.small() | {"values": kind, "dtype": dtype} for dtype in space.dtypes]
+            points += [self.small | {"values": kind, "dtype": dtype} for dtype in space.dtypes]
             points += [one | {"values": kind, "dtype": turn} for one, turn in zip(mixed, cycle(space.dtypes))]
         return list({tuple(sorted(point.items())): point for point in points}.values())
 

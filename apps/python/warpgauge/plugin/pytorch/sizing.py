@@ -1,17 +1,16 @@
 """Measures how large a case is without running it, on PyTorch's meta device."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..examples import ExampleOperator
+from ..examples import ExampleOperator, Instance
 from ..host.calling import keywords_for
 from ..host.facts import element, program
-from ..host.sweeps import MOST_SWEPT_ELEMENTS
+from ..host.sweeps import MOST_SWEPT_ELEMENTS, Measure
 from ..space import Point
 from .tensors import tensors_in
 
@@ -31,19 +30,29 @@ class Largest(TorchFunctionMode):
         return result
 
 
-def measurer(op: ExampleOperator) -> Callable[[Point], float | None]:
+def _instance(op: ExampleOperator, point: Point) -> Instance:
+    with torch.device("meta"):
+        return op.at(op.space.typed(point), getattr(torch, element(point["dtype"]).long_name))
+
+
+def weight_bytes(op: ExampleOperator, point: Point) -> float | None:
+    try:
+        return _instance(op, point).weight_bytes
+    except Exception:
+        return None
+
+
+def measurer(op: ExampleOperator) -> Measure:
     """Gives the elements of the largest tensor, or None for sizes that the operator refuses."""
 
     def largest(point: Point, with_reference: bool) -> float | None:
         program.sign_of_life()
         try:
-            axes = op.space.typed(point)
-            with torch.device("meta"):
-                instance = op.at(axes, getattr(torch, element(point["dtype"]).long_name))
-                with Largest() as mode:
-                    values = instance.example(0)
-                    if with_reference:
-                        instance.function(**keywords_for(instance.function, values, axes))
+            instance = _instance(op, point)
+            with torch.device("meta"), Largest() as mode:
+                values = instance.example(0)
+                if with_reference:
+                    instance.function(**keywords_for(instance.function, values, op.space.typed(point)))
             return mode.elements
         except Exception:
             return None

@@ -1,0 +1,32 @@
+// Looks for repeated tokens in each head of a backward call in bf16.
+#include <algorithm>
+
+#include "rwkv7/chunked/launch.cuh"
+#include "rwkv7/chunked/repeats.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+namespace {
+
+// Windows overlap, so that any run of three chunks is seen.
+constexpr int kWindow = kChunk * kChunk, kWindowStep = kWindow - 2 * kChunk;
+constexpr int kMostWarps = 32;
+
+__global__ void __launch_bounds__(kMostWarps* kWarp)
+    screening_kernel(const __grid_constant__ Rwkv7Inputs in, HeadVerdict* verdicts) {
+  const Head head(in, blockIdx.x);
+  bool found = false;
+  for (int64_t first = warp_id() * kWindowStep; first + 1 < head.length && !found;
+       first += blockDim.x / kWarp * kWindowStep)
+    found = repeats(in, head, first, min(head.length - first, int64_t{kWindow}));
+  found = __syncthreads_or(found) != 0;
+  if (threadIdx.x == 0) verdicts[head.index] = {.repeats = found};
+}
+
+}  // namespace
+
+Status launch_screening(const Rwkv7Inputs& in, HeadVerdict* verdicts, Stream stream) {
+  const int warps = std::clamp<int64_t>(ceil_div(in.tokens / in.sequences, kWindowStep), 1, kMostWarps);
+  return launch("screening", screening_kernel, {in.sequences * in.heads, warps * kWarp}, stream, in, verdicts);
+}
+
+}  // namespace warpgauge::rwkv7::chunked

@@ -1,0 +1,163 @@
+// The operands and triangles of a steep chunk, with no factor above 1.
+//
+// Two tokens first fall into one aligned block of 2, 4, 8 or 16 as members of its two halves. The decay between them is
+// then that from the earlier token to the middle, times that from the middle to the later. So a product of operands
+// that are decayed within their halves gives all entries of that level. Joining two halves multiplies each one's
+// operands by the other's whole decay, and the last join leaves the operands that meet the state.
+#pragma once
+
+#include "rwkv7/chunked/range_test.cuh"
+#include "rwkv7/chunked/slot.cuh"
+
+namespace warpgauge::rwkv7::chunked {
+
+// The powers of two that normalise the inputs, with the scale and the sign of a.
+struct Norms {
+  float a, r, b, k;
+
+  __device__ Norms(const Rwkv7Inputs& in, const Exponents& e)
+      : a((is_gated(in) ? -1 : 1) * factor(kShrinkingShift, e.a)),
+        r(in.scale * factor(kShrinkingShift, e.r)),
+        b(factor(kGrowingShift, e.b)),
+        k(factor(kGrowingShift, e.k)) {}
+
+ private:
+  __device__ static float factor(int shift, int exponent) {
+    return exponent == kZeroExponent ? 0 : power_of_two(shift - exponent);
+  }
+};
+
+// Whether two tokens of a half chunk first meet as members of halves of this size, or for 0 are the same.
+__device__ inline bool meet_at(int half, int one, int other) {
+  return half == 0 ? one == other : ((one ^ other) & -half) == half;
+}
+
+// A B^T, A K^T, R B^T and R K^T. Only the entries on and below the diagonal mean anything.
+struct Products {
+  Square ab, ak, rb, rk;
+};
+
+template <class S>
+class SteepFold {
+ public:
+  // Converts 16 channels in place, and returns their whole decay. `w` is (token, channel).
+  template <class Target>
+  __device__ Square fold(Target& slot, const Lanes<S::kSize>& lanes, int first_col, const Square& w, const Norms& norms,
+                         bool gated) {
+    const auto input = [&](const auto& tile) {
+      return tile.template load<Side::left, Turn::none, 1>(lanes, first_col).template values<typename S::T>();
+    };
+    Square a = input(slot.a), r = input(slot.r) * norms.r, b = input(slot.b), k = input(slot.k) * norms.k;
+    b = (gated ? b * a : b) * norms.b;
+    a = a * norms.a;
+    add_level(0, a, r, b, k);
+    Square whole = Square::from([&](int i) { return float2{fast_exp(w.pairs[i].x), fast_exp(w.pairs[i].y)}; });
+    if constexpr (Target::kForBackward) store(slot.decay, first_col, whole);
+    r = r * whole;
+    const auto join = [&](int i, bool is_late, float2 other) {
+      if (is_late)
+        a.pairs[i] = a.pairs[i] * other, r.pairs[i] = r.pairs[i] * other;
+      else
+        b.pairs[i] = b.pairs[i] * other, k.pairs[i] = k.pairs[i] * other;
+    };
+#pragma unroll 1
+    for (int half = 1; half < kChunk / 2; half *= 2) {
+      add_level(half, a, r, b, k);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float2 other{__shfl_xor_sync(kAllLanes, whole.pairs[i].x, 4 * half),
+                           __shfl_xor_sync(kAllLanes, whole.pairs[i].y, 4 * half)};
+        join(i, (lane_row() & half) != 0, other);
+        whole.pairs[i] = whole.pairs[i] * other;
+      }
+    }
+    add_product(across_, stacked(r, a, 1), stacked(b, k, 0));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) join(i, i % 2 == 1, whole.pairs[i ^ 1]);
+    __syncwarp();
+    store(slot.a, first_col, a), store(slot.r, first_col, r), store(slot.b, first_col, b), store(slot.k, first_col, k);
+    return Square::from([&](int i) { return whole.pairs[i] * whole.pairs[i ^ 1]; });
+  }
+
+  __device__ Products products() const {
+    const auto whole = [&](int quarter) {
+      return Square{{within_[0].pairs[quarter], across_.pairs[quarter], {}, within_[1].pairs[quarter]}};
+    };
+    return {.ab = whole(1), .ak = whole(3), .rb = whole(0), .rk = whole(2)};
+  }
+
+ private:
+  using Op = Operand<S::kParts>;
+
+  template <class Tile>
+  __device__ static void store(Tile& tile, int first_col, const Square& square) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) tile.store_pair(Square::row(i), first_col + Square::col(i), square.pairs[i]);
+  }
+
+  // One half of the tokens of two operands.
+  __device__ static Op stacked(const Square& top, const Square& bottom, int late) {
+    return Op::from({{top.pairs[late], bottom.pairs[late], top.pairs[late + 2], bottom.pairs[late + 2]}});
+  }
+
+  __device__ void add_level(int half, const Square& a, const Square& r, const Square& b, const Square& k) {
+    const bool takes_x = meet_at(half, lane_row(), lane_col()), takes_y = meet_at(half, lane_row(), lane_col() + 1);
+#pragma unroll
+    for (int late = 0; late < 2; ++late) {
+      const Square level = product(stacked(r, a, late), stacked(b, k, late));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (takes_x) within_[late].pairs[i].x += level.pairs[i].x;
+        if (takes_y) within_[late].pairs[i].y += level.pairs[i].y;
+      }
+    }
+  }
+
+  // R above A, times B beside K: within each half of the chunk, and from the early half to the late.
+  Square within_[2], across_;
+};
+
+struct SteepChunk {
+  Products products;
+  bool grows;  // Some w is positive, or NaN.
+  bool first_token_lasts;
+};
+
+// Converts a slot in place, and leaves the whole decay in `late_decay`. It is a call, so that it does not crowd the
+// registers of the mild way.
+template <class S, class Target>
+__device__ __attribute__((noinline)) SteepChunk fold_steep(const Rwkv7Inputs& in, Target& slot, Norms norms,
+                                                           bool has_values) {
+  __builtin_assume(__isShared(&slot));
+  const Lanes<S::kSize> lanes;
+  const bool fp32_w = in.fp32_w, gated = is_gated(in);
+  const int keys = in.key_dim;
+  SteepFold<S> steep;
+  bool grows = false, lasts = false, first_token_lasts = false;
+#pragma unroll 1
+  for (int col = 0; col < S::kSize; col += kChunk) {
+    const Square w = Square::from([&](int i) {
+      const int channel = col + Square::col(i);
+      const auto* narrow = reinterpret_cast<const uint32_t*>(slot.w.data[Square::row(i)]);
+      return fp32_w ? slot.w.pair(Square::row(i), channel) : unpack_pair<typename S::T>(narrow[channel / 2]);
+    });
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      grows |= !(w.pairs[i].x <= 0 && w.pairs[i].y <= 0);
+      if (Target::kForBackward && i % 2 == 0)
+        first_token_lasts |= col + Square::col(i) < keys && fmaxf(w.pairs[i].x, w.pairs[i].y) >= kStrongestFirstDecay;
+    }
+    const Square whole = steep.fold(slot, lanes, col, w, norms, gated);
+    const float2 own = lane_row() == 0 ? whole.pairs[0] : whole.pairs[2];
+    const int channel = col + lane_col() + 8 * lane_row();
+    if (lane_row() < 2) slot.late_decay.pair(channel) = own;
+    lasts |= lane_row() < 2 && channel < keys && fmaxf(own.x, own.y) >= kLeastLasting;
+  }
+  const bool wipes = !__any_sync(kAllLanes, lasts);
+  if (lane_id() == 0) slot.wipes = wipes && has_values;
+  __syncwarp();
+  return {steep.products(), __any_sync(kAllLanes, grows) != 0,
+          __any_sync(kAllLanes, first_token_lasts && lane_row() == 0) != 0};
+}
+
+}  // namespace warpgauge::rwkv7::chunked
