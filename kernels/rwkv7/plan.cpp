@@ -36,7 +36,9 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
         config.parts == 2 ? slots : std::min(producers + 1, bytes / config.in_two_parts().slot_bytes());
     return Crew{.producers = producers, .slots = slots, .two_part_slots = wide_slots};
   };
-  return sharing(blocks > device.multiprocessors && sharing(2).producers >= room.fewest_paired ? 2 : 1);
+  // Which chunks go the steep way depends on the number of producers.
+  const bool is_crowded = blocks > device.multiprocessors || device.batch_invariant;
+  return sharing(is_crowded && sharing(2).producers >= room.fewest_paired ? 2 : 1);
 }
 
 // Has no slots if a relay does not suit the configuration or the GPU.
@@ -228,14 +230,16 @@ bool has_second_round(const Rwkv7Inputs& in, const Device& device) {
   return config_for(in).parts == 1 && has_backward_room(in, device);
 }
 
-int second_round_heads(const Rwkv7Inputs& in) {
+int second_round_heads(const Rwkv7Inputs& in, const Device& device) {
   const int64_t bytes =
       in.tokens / kChunk * in.heads * config_for(in).in_two_parts().checkpoint_bytes(in.key_dim, in.value_dim);
-  return bytes > kMostBytesOfOneTurn ? static_cast<int>(ceil_div(in.heads, 2)) : in.heads;
+  const bool halves_fill_it = in.sequences * in.heads >= kFewestHeadsForTurns * device.multiprocessors;
+  return bytes > (halves_fill_it ? kMostBytesOfOneTurn : kMostBytesOfFewHeads) ? static_cast<int>(ceil_div(in.heads, 2))
+                                                                               : in.heads;
 }
 
-Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head) {
-  in.heads = std::min(second_round_heads(in), in.heads - first_head);
+Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head, const Device& device) {
+  in.heads = std::min(second_round_heads(in, device), in.heads - first_head);
   in.dtype = DType::fp16;
   return in;
 }

@@ -59,9 +59,9 @@ bool trains_chunked(const Rwkv7Inputs& in, const Device& device);
 // Whether some heads may need a second round with two parts.
 bool has_second_round(const Rwkv7Inputs& in, const Device& device);
 // It takes so many heads of each sequence at a time.
-int second_round_heads(const Rwkv7Inputs& in);
+int second_round_heads(const Rwkv7Inputs& in, const Device& device);
 // Inputs that are planned as its turn from `first_head` on is.
-Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head);
+Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head, const Device& device);
 // What the backward call's workspace is sized for, whatever its pointers' alignment.
 int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device);
 

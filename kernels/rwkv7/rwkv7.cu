@@ -71,9 +71,9 @@ struct BackwardMemory {
             std::max(recurrent_heads_at_once(in, device) * recurrent::scratch_per_head(in), split_bytes(in, device))),
         checkpoints(saved ? 0 : needed_checkpoint_bytes(in)) {
     if (has_second_round(in, device)) {
-      for (int first = 0; first < in.heads; first += second_round_heads(in)) {
-        scratch = std::max(scratch, split_bytes(as_second_round(in, first), device));
-        checkpoints = std::max(checkpoints, needed_checkpoint_bytes(as_second_round(in, first)));
+      for (int first = 0; first < in.heads; first += second_round_heads(in, device)) {
+        scratch = std::max(scratch, split_bytes(as_second_round(in, first, device), device));
+        checkpoints = std::max(checkpoints, needed_checkpoint_bytes(as_second_round(in, first, device)));
       }
       verdicts = round_up(in.sequences * in.heads * sizeof(chunked::HeadVerdict), 16);
     }
@@ -114,7 +114,7 @@ Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filt
                     Stream stream) {
   const Device& device = current_device();
   Rwkv7Backward planned = p;
-  if (filter.is_second_round) planned.in = as_second_round(p.in, first_head);
+  if (filter.is_second_round) planned.in = as_second_round(p.in, first_head, device);
   Plan chosen = plan(planned, device);
   chosen.split.first_head = first_head;
   if (!saved) {
@@ -137,7 +137,7 @@ Status launch_both_rounds(Rwkv7Backward p, bool saved, Workspace scratch, Worksp
   Status status = chunked::launch_screening(p.in, verdicts, stream);
   if (status.ok()) status = launch_round(p, saved, {verdicts}, 0, scratch, stream);
   p.checkpoints = own;
-  for (int first = 0; first < p.in.heads && status.ok(); first += second_round_heads(p.in)) {
+  for (int first = 0; first < p.in.heads && status.ok(); first += second_round_heads(p.in, current_device())) {
     if (const Status turn = launch_round(p, false, {verdicts, true}, first, scratch, stream); !turn.ok()) status = turn;
   }
   return status;

@@ -30,6 +30,8 @@ inline constexpr int kHeadsTakingTurns = 32;
 
 // Beyond this, checkpoints in two parts are made for half of the heads at a time, and so take no more room than others.
 inline constexpr int kMostBytesOfOneTurn = 320 << 20;
+// With fewer heads for each multiprocessor, half of them would not pair up, so the limit is higher.
+inline constexpr int kFewestHeadsForTurns = 3, kMostBytesOfFewHeads = 1152 << 20;
 
 // One chunk of a bf16 head of 64. Wider heads and two-part operands scale all of these about alike.
 struct ChunkCost {

@@ -46,7 +46,7 @@ TEST(Tolerance, ALoudLineDoesNotHideTheRestOfItsSlice) {
   EXPECT_FALSE(passes({16384, 0, 0, 0}));
 }
 
-TEST(Tolerance, ADipBetweenLoudLinesAndAFadingTailGetNoBandOfTheirOwn) {
+TEST(Tolerance, ADipBetweenLoudLinesAndAFadingTailMayHaveTheirRoundingErrors) {
   const auto passes = [](const std::vector<double>& want, size_t at, double error) {
     const TensorSpec spec{
         .name = "o", .type = Element::fp32, .axes = {"H", "T", "V"}, .shape = {1, std::ssize(want), 1}};
@@ -58,9 +58,9 @@ TEST(Tolerance, ADipBetweenLoudLinesAndAFadingTailGetNoBandOfTheirOwn) {
   };
   EXPECT_TRUE(passes({1000, 1, 1000, 1, 1, 1}, 1, 1));
   EXPECT_FALSE(passes({1000, 1, 1000, 1, 1, 1}, 3, 1));
-  const std::vector<double> fading{1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10, 1e-12, 1e-14};
+  const std::vector<double> fading{1, 1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10, 1e-12, 1e-14};
   EXPECT_TRUE(passes(fading, 6, 1e-8));
-  EXPECT_FALSE(passes(fading, 1, 1e-3));
+  EXPECT_FALSE(passes(fading, 3, 1e-5));
 }
 
 TEST(Tolerance, NeedsNanAndInfinityInTheSamePlaces) {

@@ -11,8 +11,8 @@ constexpr double kElementFactor = 4;
 constexpr double kLoudnessStep = 32;
 // A line with louder ones this near on both sides is quiet because its terms cancel, and has their rounding errors.
 constexpr int64_t kDipLines = 2;
-// What has faded below this share of the upper decile gets no band of its own.
-constexpr double kFadedShare = 0x1p-12;
+// Of a slice's upper decile: fp32's rounding of that much may reach any of its bands.
+constexpr double kRoundingShare = 0x1p-20;
 
 double ratio(double difference, double allowed) {
   if (difference == 0) return 0;
@@ -78,15 +78,18 @@ std::vector<int64_t> unequal_among(const std::vector<Line>& lines) {
   return indices;
 }
 
-// The lowest band reaches one step above the lower quartile of the lines that are not zero.
-std::map<int, std::vector<Line>> bands_of(const std::vector<Line>& slice) {
+// Of the lines that are not zero, in rising order.
+std::vector<double> levels_of(const std::vector<Line>& slice) {
   std::vector<double> levels;
   for (const Line& line : slice) {
     if (line.sums.want_rms() > 0) levels.push_back(line.sums.want_rms());
   }
-  if (levels.empty()) return {{0, slice}};
   std::ranges::sort(levels);
-  const double base = std::max(levels[levels.size() / 4], kFadedShare * levels[levels.size() * 9 / 10]);
+  return levels;
+}
+
+// The lowest band reaches one step above `base`.
+std::map<int, std::vector<Line>> bands_of(const std::vector<Line>& slice, double base) {
   std::map<int, std::vector<Line>> bands;
   const auto loudest = [&](int64_t first, int64_t end) {
     double rms = 0;
@@ -129,11 +132,13 @@ class Comparer {
     std::vector<std::vector<Line>> slices(slicing_.count());
     for (const Line& line : lines) slices[slicing_.of_line(line.index)].push_back(line);
     for (std::vector<Line>& slice : slices) {
-      if (!rule_.splits_by_loudness) {
-        judge_slice(slice);
+      const std::vector<double> levels = rule_.splits_by_loudness ? levels_of(slice) : std::vector<double>{};
+      if (levels.empty()) {
+        judge_slice(slice, 0);
         continue;
       }
-      for (const auto& [loudness, band] : bands_of(slice)) judge_slice(band);
+      for (const auto& [loudness, band] : bands_of(slice, levels[levels.size() / 4]))
+        judge_slice(band, kRoundingShare * levels[(levels.size() - 1) * 9 / 10]);
     }
     return findings_;
   }
@@ -203,12 +208,12 @@ class Comparer {
     findings_.pending = {neediest, tightest};
   }
 
-  void judge_slice(const std::vector<Line>& slice) {
+  void judge_slice(const std::vector<Line>& slice, double least_allowed) {
     const std::vector<int64_t> lines = unequal_among(slice);
     if (lines.empty()) return;
     const Sums sums = sums_of(slice);
     const double error_rms = std::sqrt(sums.error_squares / std::max(sums.finite_count, 1.0));
-    const double allowed_rms = judging_.tolerance * sums.want_rms();
+    const double allowed_rms = std::max(judging_.tolerance * sums.want_rms(), least_allowed);
     const Limits limits{rule_.scale_is_rms ? allowed_rms : 0, error_rms > allowed_rms};
     const double share = std::max(ratio(error_rms, allowed_rms), worst_share(lines, limits));
     findings_.relative_error = std::max(findings_.relative_error, ratio(error_rms, sums.want_rms()));

@@ -137,7 +137,10 @@ void bind_rwkv7_kernels(Operators& operators) {
         return backward_runner(problem, algorithm);
       };
       backward.implementation(entry.first).workspace = [=](const Case& problem) {
-        return rwkv7_backward_workspace({inputs_of(sizes_only(problem), algorithm)});
+        const Rwkv7Inputs in = inputs_of(sizes_only(problem), algorithm);
+        char any_checkpoints = 0;
+        if (problem.axis("saved_checkpoints") == 0) return rwkv7_backward_workspace({in});
+        return rwkv7_checkpoint_bytes(in) + rwkv7_backward_workspace({.in = in, .checkpoints = {&any_checkpoints}});
       };
     }
     forward.implementation("recurrent").variants = list_variants(rwkv7_variant);

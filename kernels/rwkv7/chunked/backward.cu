@@ -19,47 +19,74 @@ __device__ int agreed_exponent(State<S>& gradient, Exchange<S>& exchange) {
   return exponent;
 }
 
-template <class S>
-__device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
-                          Exchange<S>& exchange, State<S>& gradient) {
-  Team<S> team(p, segment, exchange, 0, 1);
+// Each role below takes plain chunks in a loop of its own, and from the first other one on the rest apart.
+
+template <bool kPlain, class S>
+__device__ __forceinline__ void take_alone(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
+                                           Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, State<S>& gradient) {
   int exponent = agreed_exponent(gradient, exchange);
-  for (; team.has_chunk(); team.advance(), ring.release(), ring.advance()) {
+  for (; kPlain ? team.has_checkpoint() : team.has_chunk(); team.advance(), ring.release(), ring.advance()) {
+    if (!kPlain && !team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
     ring.await_full();
     BackwardSlot<S>& slot = ring.slot();
+    if (kPlain && !slot.is_plain()) return;
     const Exponents e = slot.exponents;
-    const bool stepwise = slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e));
+    const bool stepwise = !kPlain && (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)));
     const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
-    if (stepwise || slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e))) [[unlikely]] {
-      team.take_tokens(gradient);
+    if (stepwise || (!kPlain && slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))) {
+      team.take_tokens(segment.head, gradient);
       exponent = agreed_exponent(gradient, exchange);
       continue;
     }
     const Scales scales{e, state_shift, gradient_shift_for(exponent, e, gradient.shift)};
-    carry_back(p, team.chunk(), slot, e, scales.gradient_shift, team.lanes(), gradient, exchange);
+    carry_back<kPlain>(p, team.chunk(), slot, e, scales.gradient_shift, team.lanes(), gradient, exchange);
     exchange.publish_exponent(gradient);
-    team.write_key_gradients(slot, scales, [&] { exponent = exchange.largest_gradient_exponent(); });
+    team.template write_key_gradients<kPlain>(slot, scales, [&] { exponent = exchange.largest_gradient_exponent(); });
   }
 }
 
 template <class S>
-__device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
-                            Exchange<S>* exchanges, State<S>& gradient) {
+WARPGAUGE_APART void take_the_rest_alone(const Rwkv7Backward& p, Segment segment, int turn, Ring<BackwardSlot<S>> ring,
+                                         State<S>& gradient_in_memory) {
+  Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
+  Team<S> team(p, segment, exchange, turn, 1);
+  State<S> gradient = gradient_in_memory;
+  take_alone<false>(p, segment, team, ring, exchange, gradient);
+  gradient_in_memory = gradient;
+}
+
+template <class S>
+__device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
+                          State<S>& gradient) {
+  Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
+  Team<S> team(p, segment, exchange, 0, 1);
+  team.start();
+  if (team.has_checkpoint()) take_alone<true>(p, segment, team, ring, exchange, gradient);
+  if (!team.has_chunk()) return;
+  State<S> in_memory = gradient;
+  take_the_rest_alone(p, segment, team.turn(segment), ring, in_memory);
+  gradient = in_memory;
+}
+
+// Returns the turn that it has come to. `exponent` is the gradient's, as the whole team knows it.
+template <bool kPlain, class S>
+__device__ __forceinline__ int carry_for_teams(const Rwkv7Backward& p, const Segment& segment, unsigned turn,
+                                               Ring<BackwardSlot<S>>& ring, State<S>& gradient, int& exponent) {
   const Lanes<S::kSize> lanes;
-  Cursor cursor = segment.cursor(segment.chunks - 1);
-  int exponent = agreed_exponent(gradient, exchanges[0]);
-  for (unsigned turn = 0; turn < segment.chunks; ++turn, cursor.advance(-1), ring.advance()) {
-    Exchange<S>& exchange = exchanges[turn % kRelayTeams];
+  for (Cursor cursor = segment.cursor(segment.chunks - 1 - turn); turn < segment.chunks;
+       ++turn, cursor.advance(-1), ring.advance()) {
+    Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[turn % kRelayTeams];
     const int parity = turn / kRelayTeams % 2;
     ring.await_full();
     exchange.emptied.wait(parity ^ 1);
     const BackwardSlot<S>& slot = ring.slot();
+    if (kPlain && !slot.is_plain()) break;
     const Exponents e = slot.exponents;
     const int shift = gradient_shift_for(exponent, e, gradient.shift);
-    const bool is_drowned = slot.is_drowned_by(exponent, added_to_gradient(e));
+    const bool is_drowned = !kPlain && slot.is_drowned_by(exponent, added_to_gradient(e));
     if (threadIdx.x == 0) exchange.gradient_shift = shift, exchange.is_drowned = is_drowned;
-    if (slot.way != Way::stepwise && !is_drowned) [[likely]] {
-      carry_back(p, cursor.chunk(), slot, e, shift, lanes, gradient, exchange);
+    if (kPlain || (slot.way != Way::stepwise && !is_drowned)) {
+      carry_back<kPlain>(p, cursor.chunk(), slot, e, shift, lanes, gradient, exchange);
     } else {
       gradient.set_shift(is_drowned ? shift : 0);
       exchange.hand_over(gradient, is_drowned);
@@ -71,29 +98,70 @@ __device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Ring
     exchange.filled.wait(parity);
     exponent = exchange.largest_gradient_exponent();
   }
+  return turn;
 }
 
 template <class S>
-__device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
-                             Exchange<S>& exchange, int first_turn) {
-  Team<S> team(p, segment, exchange, first_turn, kRelayTeams);
-  ring.advance(first_turn);
-  for (int parity = 0; team.has_chunk(); parity ^= 1, team.advance(), ring.release(), ring.advance(kRelayTeams)) {
+WARPGAUGE_APART void carry_the_rest(const Rwkv7Backward& p, Segment segment, int turn, Ring<BackwardSlot<S>> ring,
+                                    State<S>& gradient_in_memory, int exponent) {
+  State<S> gradient = gradient_in_memory;
+  carry_for_teams<false>(p, segment, turn, ring, gradient, exponent);
+  gradient_in_memory = gradient;
+}
+
+template <class S>
+__device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
+                            State<S>& gradient) {
+  int exponent = agreed_exponent(gradient, *dynamic_shared<Exchange<S>>());
+  const int turn = carry_for_teams<true>(p, segment, 0, ring, gradient, exponent);
+  if (turn == segment.chunks) return;
+  State<S> in_memory = gradient;
+  carry_the_rest(p, segment, turn, ring, in_memory, exponent);
+  gradient = in_memory;
+}
+
+template <bool kPlain, class S>
+__device__ __forceinline__ void take_turns(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
+                                           Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, int parity) {
+  for (; kPlain ? team.has_checkpoint() : team.has_chunk();
+       parity ^= 1, team.advance(), ring.release(), ring.advance(kRelayTeams)) {
+    if (!kPlain && !team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
     ring.await_full();
     BackwardSlot<S>& slot = ring.slot();
+    if (kPlain && !slot.is_plain()) return;
     const Exponents e = slot.exponents;
-    const bool stepwise = slot.way == Way::stepwise;
+    const bool stepwise = !kPlain && slot.way == Way::stepwise;
     const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
     exchange.filled.wait(parity);
-    if (!stepwise && exchange.is_drowned == 0 && !slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))
-        [[likely]] {
-      team.write_key_gradients(slot, {e, state_shift, exchange.gradient_shift}, [&] { exchange.emptied.arrive(); });
+    if (kPlain ||
+        (!stepwise && exchange.is_drowned == 0 && !slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))) {
+      team.template write_key_gradients<kPlain>(slot, {e, state_shift, exchange.gradient_shift},
+                                                [&] { exchange.emptied.arrive(); });
       continue;
     }
     State<S> gradient = exchange.take_over(team.lanes(), !stepwise);
     exchange.emptied.arrive();
-    team.take_tokens(gradient);
+    team.take_tokens(segment.head, gradient);
   }
+}
+
+template <class S>
+WARPGAUGE_APART void take_the_other_turns(const Rwkv7Backward& p, Segment segment, int turn,
+                                          Ring<BackwardSlot<S>> ring) {
+  Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[turn % kRelayTeams];
+  Team<S> team(p, segment, exchange, turn, kRelayTeams);
+  take_turns<false>(p, segment, team, ring, exchange, turn / kRelayTeams % 2);
+}
+
+template <class S>
+__device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
+                             int first_turn) {
+  Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[first_turn];
+  Team<S> team(p, segment, exchange, first_turn, kRelayTeams);
+  team.start();
+  ring.advance(first_turn);
+  take_turns<true>(p, segment, team, ring, exchange, 0);
+  if (team.has_chunk()) take_the_other_turns(p, segment, team.turn(segment), ring);
 }
 
 template <class S, bool kRelay>
@@ -125,7 +193,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   }
   if constexpr (kRelay) {
     const int turn = warp / S::kBlocks - 1;
-    if (turn >= 0) return run_in_turns(p, segment, ring, exchanges[turn], turn);
+    if (turn >= 0) return run_in_turns(p, segment, ring, turn);
   }
 
   const auto own = [&](const float* states) {
@@ -138,9 +206,9 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
                          : boundaries.state(in, split.in_series() ? segment.handed_index() : segment.index(in, split)),
                 in.key_dim, in.value_dim);
   if constexpr (kRelay)
-    run_carrier(p, segment, ring, exchanges, gradient);
+    run_carrier(p, segment, ring, gradient);
   else
-    run_alone(p, segment, ring, *exchanges, gradient);
+    run_alone(p, segment, ring, gradient);
   if (segment.is_first() || split.in_series())
     gradient.store(segment.is_first() ? own(p.dinitial_state) : boundaries.state(in, segment.handed_index()),
                    in.key_dim, in.value_dim);

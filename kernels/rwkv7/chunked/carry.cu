@@ -19,7 +19,8 @@ __device__ void carry_through(const Rwkv7Inputs& in, const void* d_o, const Segm
     if (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)))
       carry_tokens(in, d_o, segment.cursor(chunk).chunk(), gradient);
     else
-      Carry<S>(gradient, gradient_shift_for(exponent, e, gradient.shift), slot, e, lanes, [](int, const auto&) {});
+      Carry<S>(gradient, gradient_shift_for(exponent, e, gradient.shift), slot, e, slot.way == Way::steep, lanes,
+               [](int, const auto&) {});
   }
 }
 

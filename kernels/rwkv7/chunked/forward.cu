@@ -15,30 +15,29 @@
 namespace warpgauge::rwkv7::chunked {
 namespace {
 
+struct Duties {
+  bool has_values, writes_o;
+  int saved_parts;  // Of checkpoints, or 0.
+};
+
 template <class S>
 class Consumer {
  public:
-  __device__ Consumer(const Rwkv7Forward& p, const Segment& segment, Ring<Slot<S>> ring, State<S>& state,
-                      int saved_parts)
+  __device__ Consumer(const Rwkv7Forward& p, const Segment& segment, int first_chunk, Ring<Slot<S>> ring,
+                      State<S>& state, Duties duties)
       : p_(p),
         state_(state),
         ring_(ring),
-        cursor_(segment.cursor(0)),
+        cursor_(segment.cursor(first_chunk)),
         writer_(Writer(segment.head.row_step, p.in.value_dim, S::first_value()).pin()),
-        checkpoints_(p.in, p.checkpoints.data, segment, 0, saved_parts),
+        checkpoints_(p.in, p.checkpoints.data, segment, first_chunk, duties.saved_parts),
+        duties_(duties),
         values_at_(pinned(S::first_value())),
-        left_(pinned(segment.chunks)),
+        left_(pinned(segment.chunks - first_chunk)),
         left_at_start_(segment.is_first() ? segment.chunks : -1) {}
 
-  // Starts at a chunk that the shift has just been chosen for, and holds nothing that is rare.
-  template <bool kWritesO, bool kSaves>
-  __device__ void run_while_usual(int until_left) {
-    for (bool shift_is_settled = true; left_ > until_left; shift_is_settled = false) {
-      ring_.await_full();
-      if (!take_chunk<kWritesO, kSaves>(ring_.slot(), shift_is_settled)) return;
-      finish_chunk<kSaves>();
-    }
-  }
+  __device__ int left() const { return left_; }
+  __device__ Ring<Slot<S>> ring() const { return ring_; }
 
   // Whether an outlier before this segment may have left its mark.
   __device__ bool starts_loud() {
@@ -49,24 +48,29 @@ class Consumer {
     return slot.way != Way::stepwise && added > kZeroExponent / 2 && state_.exponent() > added + kOutlierBits;
   }
 
-  // A null `v` stands for zeros.
-  __device__ __forceinline__ void run(const void* v, bool writes_o, bool saves) {
-    while (left_ > 0) {
-      ring_.await_full();
-      const Slot<S>& slot = ring_.slot();
-      const int added = slot.way == Way::stepwise ? kZeroExponent : added_to_state(slot.exponents);
-      state_.set_shift(state_.shift_for(max(state_.exponent(), added)));
-      const bool saves_this = saves && left_ != left_at_start_;
-      if (slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added)) {
-        take_tokens(v, writes_o, saves_this);
-        finish_chunk<true>();
-      } else if (saves_this) {
-        writes_o ? run_while_usual<true, true>(0) : run_while_usual<false, true>(0);
+  // Until the first chunk that is not plain.
+  __device__ __forceinline__ void take_plain_chunks() {
+    const bool writes_o = duties_.writes_o, saves = duties_.saved_parts > 0;
+    while (left_ > 0 && settle_shift().is_plain()) {
+      if (saves && left_ != left_at_start_) {
+        writes_o ? run_plain<true, true>(0) : run_plain<false, true>(0);
       } else {
         const int until_left = saves ? left_ - 1 : 0;
-        writes_o ? run_while_usual<true, false>(until_left) : run_while_usual<false, false>(until_left);
+        writes_o ? run_plain<true, false>(until_left) : run_plain<false, false>(until_left);
         checkpoints_.advance(1);
       }
+    }
+  }
+
+  __device__ __forceinline__ void take_any_chunks() {
+    while (left_ > 0) {
+      const Slot<S>& slot = settle_shift();
+      const bool saves = duties_.saved_parts > 0 && left_ != left_at_start_;
+      if (slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added_to_state(slot.exponents)))
+        take_tokens(saves);
+      else
+        take_chunk<false>(slot, true, duties_.writes_o, saves);
+      finish_chunk(true);
     }
   }
 
@@ -74,19 +78,38 @@ class Consumer {
   using T = typename S::T;
   using Op = Operand<S::kParts>;
 
-  template <bool kSaves>
-  __device__ void finish_chunk() {
+  // For the next chunk, whose slot it returns.
+  __device__ const Slot<S>& settle_shift() {
+    const int exponent = state_.exponent();
+    ring_.await_full();
+    const Slot<S>& slot = ring_.slot();
+    const int added = slot.way == Way::stepwise ? kZeroExponent : added_to_state(slot.exponents);
+    state_.set_shift(state_.shift_for(max(exponent, added)));
+    return slot;
+  }
+
+  // Starts at a chunk that the shift has just been settled for.
+  template <bool kWritesO, bool kSaves>
+  __device__ void run_plain(int until_left) {
+    for (bool shift_is_settled = true; left_ > until_left; shift_is_settled = false) {
+      ring_.await_full();
+      if (!take_chunk<true>(ring_.slot(), shift_is_settled, kWritesO, kSaves)) return;
+      finish_chunk(kSaves);
+    }
+  }
+
+  __device__ void finish_chunk(bool saves) {
     ring_.release();
     ring_.advance();
     cursor_.advance(1);
-    if (kSaves) checkpoints_.advance(1);
+    if (saves) checkpoints_.advance(1);
     --left_;
   }
 
-  // Returns false, with the state unchanged, if the chunk is stepwise or the state has outgrown its shift. Asking
-  // only halfway keeps both questions off the path that each chunk waits for.
-  template <bool kWritesO, bool kSaves>
-  __device__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled) {
+  // Returns false, with the state unchanged, if a chunk is not plain after all, or the state has outgrown its shift.
+  // Asking only halfway keeps both questions off the path that each chunk waits for.
+  template <bool kPlain>
+  __device__ __forceinline__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled, bool writes_o, bool saves) {
     const Exponents e = slot.exponents;
     const auto& triangles = slot.triangles;
     // V and U take the factors that K and B lack, so that their products add to the state as it is.
@@ -100,25 +123,22 @@ class Consumer {
     for (int block = 0; block < S::kBlocks; ++block) {
       const Op operand = Op::from(state_.blocks[block]);
       add_product(x, operand, slot.a.template load<Side::right>(lanes_, block * kChunk));
-      if (kWritesO) add_product(o, operand, slot.r.template load<Side::right>(lanes_, block * kChunk));
-      if (kSaves) checkpoints_.store(block, operand);
+      if (writes_o) add_product(o, operand, slot.r.template load<Side::right>(lanes_, block * kChunk));
+      if (saves) checkpoints_.store(block, operand);
       watch.see(operand);
     }
     const Square solved =
         product(Op::from(x * kProductToSolved + from_values), triangles.inverse.template load<Side::right>(lanes_));
     const bool is_unfit = !watch.is_in_window(added_to_state(e), state_.shift) & !shift_is_settled;
-    if (is_unfit | (slot.way != Way::mild) | (S::kParts == 2 && slot.is_wary)) {
-      if (is_unfit || slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added_to_state(e)))
-        return false;
-      if (S::kParts == 1 || slot.way == Way::steep) state_.scale(triangles.early_decay);
-    }
-    if (kSaves) checkpoints_.store_shift(state_.shift);
+    if (kPlain && (is_unfit | !slot.is_plain())) return false;
+    if (!kPlain && slot.way == Way::steep) state_.scale(triangles.early_decay);
+    if (saves) checkpoints_.store_shift(state_.shift);
 
     const Op u = Op::from(solved * power_of_two(e.a + e.b - kGrowingShift - kSolvedShift));
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
       add_product(state_.blocks[block], v, slot.k.template load<Side::right, Turn::transposed>(lanes_, block * kChunk));
-    if (kWritesO) {
+    if (writes_o) {
       Square within = product(v, triangles.rk.template load<Side::right>(lanes_));
       add_product(within, u, triangles.rb.template load<Side::right>(lanes_));
       o = (o + within * kTriangleToProduct) * wide_power_of_two(e.r - kShrinkingShift - state_.shift);
@@ -126,19 +146,20 @@ class Consumer {
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
       add_product(state_.blocks[block], u, slot.b.template load<Side::right, Turn::transposed>(lanes_, block * kChunk));
-    if (kWritesO) writer_.write_transposed<T>(p_.o, cursor_.chunk(), o);
+    if (writes_o) writer_.write_transposed<T>(p_.o, cursor_.chunk(), o);
     state_.scale(slot.late_decay);
     return true;
   }
 
-  __device__ void take_tokens(const void* v, bool writes_o, bool saves) {
+  __device__ void take_tokens(bool saves) {
     if (saves) {
 #pragma unroll
       for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state_.blocks[block]));
       checkpoints_.store_shift(state_.shift);
     }
     State<S> in_memory = state_;
-    advance_tokens(p_.in, v, writes_o ? p_.o : nullptr, cursor_.chunk(), in_memory);
+    advance_tokens(p_.in, duties_.has_values ? p_.in.v : nullptr, duties_.writes_o ? p_.o : nullptr, cursor_.chunk(),
+                   in_memory);
     state_ = in_memory;
   }
 
@@ -149,10 +170,19 @@ class Consumer {
   const Writer writer_;
   Checkpoints<S> checkpoints_;
   const Lanes<S::kSize> lanes_;
+  const Duties duties_;
   const int values_at_;
   int left_;
   const int left_at_start_;  // Of the sequence, where no checkpoint is saved.
 };
+
+template <class S>
+WARPGAUGE_APART void take_the_rest(const Rwkv7Forward& p, Segment segment, int left, Ring<Slot<S>> ring, Duties duties,
+                                   State<S>& state_in_memory) {
+  State<S> state = state_in_memory;
+  Consumer<S>(p, segment, segment.chunks - left, ring, state, duties).take_any_chunks();
+  state_in_memory = state;
+}
 
 struct Job {
   Rwkv7Forward p;
@@ -215,16 +245,28 @@ __device__ __forceinline__ bool run_block(const Job& job, const Segment& segment
     // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
     if (task == Task::offset && segment.is_first())
       state.store(job.boundaries.state(in, segment.index(in, job.split)), in.key_dim, width);
-    Consumer<S> consumer(p, segment, ring, state, job.saved_parts);
+    const bool is_last_pass = task == Task::outputs;
+    const Duties duties{sources.has_values, is_last_pass && p.o != nullptr,
+                        is_last_pass && p.checkpoints.data != nullptr ? job.saved_parts : 0};
+    Consumer<S> consumer(p, segment, 0, ring, state, duties);
     saw_outlier = S::kParts == 1 && consumer.starts_loud();
-    consumer.run(sources.has_values ? in.v : nullptr, task == Task::outputs && p.o != nullptr,
-                 task == Task::outputs && p.checkpoints.data != nullptr);
+    consumer.take_plain_chunks();
+    if (consumer.left() > 0) {
+      State<S> in_memory = state;
+      take_the_rest(p, segment, consumer.left(), consumer.ring(), duties, in_memory);
+      state = in_memory;
+    }
     destination = ends.to;
   }
   // A backward call has its second round for that.
   if (S::kParts == 1 && job.filter.verdicts == nullptr && __syncthreads_or(saw_outlier) != 0) return false;
   state.store(destination, in.key_dim, width);
   return true;
+}
+
+template <class S>
+WARPGAUGE_APART void run_block_apart(const Job& job, Segment segment, HeadStates states, Task task, bool has_outliers) {
+  run_block<S>(job, segment, states, task, has_outliers);
 }
 
 // Outputs cancel only on long runs, so a few windows see enough.
@@ -252,14 +294,14 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
   // A lone chunk has no checkpoint.
   if (states.skipped || (p.o == nullptr && p.final_state == nullptr && segment.head.length <= kChunk))
     return await_series(split);
-  bool has_outliers = false;
   if constexpr (kIsBf16<T>) {
     const bool one_part =
         job.filter.verdicts != nullptr ? !job.filter.is_second_round : !segment_repeats(p.in, segment);
     if (one_part && run_block<Shape<T, kSize, 1>>(job, segment, states, task, false)) return;
-    has_outliers = one_part || job.filter.has_outlier(segment.head);
+    run_block_apart<Shape<T, kSize, 2>>(job, segment, states, task, one_part || job.filter.has_outlier(segment.head));
+  } else {
+    run_block<Shape<T, kSize, 2>>(job, segment, states, task, false);
   }
-  run_block<Shape<T, kSize, 2>>(job, segment, states, task, has_outliers);
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ struct Carry {
 
   // `shift` is from gradient_shift_for. Calls `see(block, operand)` for each block of dZ.
   template <class See>
-  __device__ Carry(State<S>& gradient, int shift, const BackwardSlot<S>& slot, const Exponents& e,
+  __device__ Carry(State<S>& gradient, int shift, const BackwardSlot<S>& slot, const Exponents& e, bool steep,
                    const Lanes<S::kSize>& lanes, See see) {
     gradient.set_shift(shift + kHeldAbove);
     d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, S::first_value()),
@@ -69,7 +69,7 @@ struct Carry {
       add_product(du, dz, slot.b.template load<Side::right>(lanes, block * kChunk));
       see(block, dz);
     }
-    if (slot.way == Way::steep) gradient.scale(slot.triangles.early_decay);
+    if (steep) gradient.scale(slot.triangles.early_decay);
     // dX has the shift of G, less 14 and b's exponent.
     const Square solved = product(Op::from(du * power_of_two(-kShrinkingShift - kGrowingShift)),
                                   slot.triangles.inverse.template load<Side::right, Turn::transposed>(lanes));
@@ -112,8 +112,8 @@ __device__ void undo_transition(const Token<S>& token, State<S>& gradient, Value
 }
 
 template <class S>
-__device__ __attribute__((noinline)) void carry_tokens_in_memory(const Rwkv7Inputs& in, const void* d_o, Chunk chunk,
-                                                                 State<S>& gradient_in_memory) {
+WARPGAUGE_APART void carry_tokens_in_memory(const Rwkv7Inputs& in, const void* d_o, Chunk chunk,
+                                            State<S>& gradient_in_memory) {
   State<S> gradient = gradient_in_memory;
   gradient.set_shift(0);
 #pragma unroll 1

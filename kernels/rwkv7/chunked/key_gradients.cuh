@@ -59,12 +59,12 @@ class KeyGradients {
     if (lane_id() == 0) exchange.triangle_exponents[warp] = exponent;
   }
 
-  // Adds the triangles' terms once all four are there, and writes the five gradients.
+  __device__ StateTerms state_terms() const { return {a_, r_, b_, k_, {last_g_[0], last_g_[1]}}; }
+
+  // Adds the triangles' terms once all four are there, and writes the five gradients of a mild chunk.
   __device__ void finish(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
                          const Writer& writer) {
     const int first_key = warp_ * kChunk;
-    if (slot.way == Way::steep) [[unlikely]]
-      return finish_steep(p, slot, exchange_, scales, chunk, {a_, r_, b_, k_, {last_g_[0], last_g_[1]}});
     // An operand times its gradient is the gradient of its exponent, g.
     const auto through = [&](const auto& tile, const Square& gradient) {
       return tile.template load<Side::left>(lanes_, first_key).values() * gradient;

@@ -20,50 +20,56 @@ class Converter {
 
   bool has_outlier = false;
 
+  // Sums of 16-bit w are off by under 1%, for which the mild way has room.
+  __device__ bool is_steep() const {
+    using Pair = std::conditional_t<kIsBf16<T>, __nv_bfloat162, __half2>;
+    const auto add = [](uint32_t one, uint32_t other) {
+      return bit_cast<uint32_t>(__hadd2(bit_cast<Pair>(one), bit_cast<Pair>(other)));
+    };
+    float least = 0;
+#pragma unroll
+    for (int col = 0; col < S::kSize; col += kSpan) {
+      float2 sums{};
+      if (in_.fp32_w) {
+#pragma unroll
+        for (int token = 0; token < kChunk; ++token) sums = sums + slot_.w.pair(token, col + 2 * lane_id());
+      } else {
+        const auto of_batch = [&](int batch) {
+          const uint4 words = narrow_w(batch * kBatch, col);
+          return add(add(words.x, words.y), add(words.z, words.w));
+        };
+        sums = unpack_pair<T>(add(add(of_batch(0), of_batch(1)), add(of_batch(2), of_batch(3))));
+      }
+      least = fminf(least, fminf(sums.x, sums.y));
+    }
+    return __any_sync(kAllLanes, least * kLog2E < -kMostDecayBits);
+  }
+
+  // Returns `kWay`, or that the chunk is stepwise.
+  template <Way kWay>
   __device__ Way convert(const Chunk& chunk, bool starts_sequence) {
     RangeTest test;
+    const auto largest_of_values = [&](const auto& tile) {
+      return sources_.has_values ? test.largest_of<T>(tile, lanes_) : test.none();
+    };
     const float first = test.largest_of<T>(slot_.a, lanes_), second = test.largest_of<T>(slot_.b, lanes_);
     Exponents e{.a = test.exponent(first),
                 .b = test.exponent(is_gated(in_) ? first * second : second),
                 .k = test.exponent(test.largest_of<T>(slot_.k, lanes_)),
                 .r = test.exponent(test.largest_of<T>(slot_.r, lanes_) * fabsf(in_.scale)),
-                .v = !sources_.has_values ? kZeroExponent : test.exponent(test.largest_of<T>(slot_.v, lanes_)),
+                .v = test.exponent(largest_of_values(slot_.v)),
                 .d_o = kZeroExponent};
     bool safe = e.a + e.b <= 0;
     if constexpr (Target::kForBackward) {
-      if (sources_.has_values) e.d_o = test.exponent(test.largest_of<T>(slot_.d_o, lanes_, kGradientOutlierBits));
-      safe &= !sources_.has_values || values_overlap(e);
+      e.d_o = test.exponent(largest_of_values(slot_.d_o));
+      // A lone token's dw can be exactly zero, which the mild way's difference of sums would miss.
+      safe &= (kWay == Way::steep || chunk.count > 1) && (!sources_.has_values || values_overlap(e));
     }
-    if constexpr (S::kParts == 1) {
-      has_outlier = test.has_outlier(chunk.count);
-    } else {
-      if (sources_.has_outliers) safe &= !test.has_outlier(chunk.count);
-      if (lane_id() == 0) slot_.is_wary = sources_.has_outliers;
-    }
-    if (!test.passes() || !safe) return Way::stepwise;
+    if (S::kParts == 1 || sources_.has_outliers) has_outlier = test.has_outlier(chunk.count, Target::kForBackward);
+    if (S::kParts == 2 && lane_id() == 0) slot_.is_wary = sources_.has_outliers;
+    if (!test.passes() || !safe || (S::kParts == 2 && has_outlier)) return Way::stepwise;
     if (lane_id() == 0) slot_.exponents = e;
-    // A lone token's dw can be exactly zero, which the mild way's difference of sums would miss.
-    const bool steep = is_steep() || (Target::kForBackward && chunk.count == 1);
-    Products products;
-    if (steep) [[unlikely]] {
-      const SteepChunk folded = fold_steep<S>(in_, slot_, Norms(in_, e), sources_.has_values);
-      // All of the initial state's gradient may come through the first token's decay.
-      if (folded.grows || (Target::kForBackward && starts_sequence && !folded.first_token_lasts)) return Way::stepwise;
-      products = folded.products;
-    } else {
-#pragma unroll 1
-      for (int col = 0; col < S::kSize; col += kSpan) fold_decay(Norms(in_, e), col);
-      __syncwarp();
-      products = mild_products();
-    }
-    if (!store_triangles(products, e)) return Way::stepwise;
-    if (!steep) return Way::mild;
-#pragma unroll
-    for (int at = lane_id(); at < S::kSize; at += kWarp) {
-      slot_.triangles.early_decay.data[at] = slot_.late_decay.data[at];
-      slot_.late_decay.data[at] = 1;
-    }
-    return Way::steep;
+    return (kWay == Way::mild ? convert_mild(e) : convert_steep(e, starts_sequence)) ? kWay : Way::stepwise;
   }
 
  private:
@@ -81,32 +87,40 @@ class Converter {
     return __any_sync(kAllLanes, dots.largest() >= kLeastOverlap * power_of_two(e.v + e.d_o));
   }
 
+  __device__ uint4 narrow_w(int first_token, int first_col) const {
+    return load_matrices(&slot_.w.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
+  }
+
   // Of this lane's two channels.
   __device__ void load_w(float2 (&w)[kBatch], int first_token, int first_col) const {
     if (in_.fp32_w) {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) w[i] = slot_.w.pair(first_token + i, first_col + 2 * lane_id());
     } else {
-      const uint4 words = load_matrices(&slot_.w.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
+      const uint4 words = narrow_w(first_token, first_col);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) w[i] = unpack_pair<T>(word_at(words, i));
     }
   }
 
-  __device__ bool is_steep() const {
-    float least = 0;
+  __device__ bool convert_mild(const Exponents& e) {
+#pragma unroll 1
+    for (int col = 0; col < S::kSize; col += kSpan) fold_decay(Norms(in_, e), col);
+    __syncwarp();
+    return store_triangles(mild_products(), e);
+  }
+
+  __device__ bool convert_steep(const Exponents& e, bool starts_sequence) {
+    const SteepChunk folded = fold_steep<S>(in_, slot_, lanes_, Norms(in_, e), sources_.has_values);
+    // All of the initial state's gradient may come through the first token's decay.
+    const bool is_lost = Target::kForBackward && starts_sequence && !folded.first_token_lasts;
+    const bool is_tame = store_triangles(folded.products, e);
 #pragma unroll
-    for (int col = 0; col < S::kSize; col += kSpan) {
-      float2 sums{};
-#pragma unroll
-      for (int first = 0; first < kChunk; first += kBatch) {
-        float2 w[kBatch];
-        load_w(w, first, col);
-        sums = sums + (w[0] + w[1]) + (w[2] + w[3]);
-      }
-      least = fminf(least, fminf(sums.x, sums.y));
+    for (int at = 0; at < S::kSize; at += kWarp) {
+      slot_.triangles.early_decay.data[at + lane_id()] = slot_.late_decay.data[at + lane_id()];
+      slot_.late_decay.data[at + lane_id()] = 1;
     }
-    return __any_sync(kAllLanes, least * kLog2E < -kMostDecayBits);
+    return is_tame && !folded.grows && !is_lost;
   }
 
   // Converts 64 channels in place, with the running sum in each lane.
@@ -211,31 +225,70 @@ class Converter {
   Target& slot_;
 };
 
+// Where a producer warp is among its chunks.
+template <class S, bool kReleasedInOrder, class Target>
+struct Producer {
+  Ring<Target> ring;
+  Cursor cursor;
+  int length;  // Of the sequence.
+  int left;    // Chunks of the segment, from the present one on.
+  int producers, direction;
+  bool saw_outlier = false;
+
+  __device__ void fetch(const Rwkv7Inputs& in, const Sources& sources) const {
+    if constexpr (!kReleasedInOrder) ring.await_last_round();
+    ring.await_free();
+    start_copies<S>(in, sources, cursor.chunk(), ring.slot());
+    if (sources.prefetches && left > producers) {
+      Cursor next = cursor;
+      next.advance(direction * producers);
+      prefetch_chunk<S, Target>(in, sources, next.chunk());
+    }
+    await_copies();
+  }
+
+  template <Way kWay>
+  __device__ void publish(Converter<S, Target> converter) {
+    const Way way = converter.template convert<kWay>(cursor.chunk(), cursor.tokens_left() == length);
+    if (lane_id() == 0) ring.slot().way = way;
+    ring.publish();
+    saw_outlier |= converter.has_outlier;
+    left -= producers, cursor.advance(direction * producers), ring.advance(producers);
+  }
+};
+
+// From a chunk that has landed to the end. The steep way serves any decay.
+template <class S, bool kReleasedInOrder, class Target>
+WARPGAUGE_APART bool produce_steeply(const Rwkv7Inputs& in, Sources sources,
+                                     Producer<S, kReleasedInOrder, Target> own) {
+  const Lanes<S::kSize> lanes;
+  while (true) {
+    own.template publish<Way::steep>({in, sources, lanes, own.ring.slot()});
+    if (own.left <= 0) return own.saw_outlier;
+    own.fetch(in, sources);
+  }
+}
+
 // A producer warp's whole life. `direction` is -1 to take the chunks last to first. Returns whether it saw an
 // outlier, for which one part is too few.
 template <class S, bool kReleasedInOrder = true, class Target>
-__device__ bool produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment, int direction,
-                        Ring<Target> ring, int producer, int producers) {
+__device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment,
+                                        int direction, Ring<Target> ring, int producer, int producers) {
   const Lanes<S::kSize> lanes;
-  Cursor cursor = segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer);
   ring.advance(producer);
-  bool saw_outlier = false;
-  for (int left = segment.chunks - producer; left > 0; left -= producers, ring.advance(producers)) {
-    const Chunk chunk = cursor.chunk();
-    const bool starts_sequence = cursor.tokens_left() == segment.head.length;
-    cursor.advance(direction * producers);
-    Target& slot = ring.slot();
-    Converter<S, Target> converter(in, sources, lanes, slot);
-    if constexpr (!kReleasedInOrder) ring.await_last_round();
-    ring.await_free();
-    start_copies<S>(in, sources, chunk, slot);
-    await_copies();
-    const Way way = converter.convert(chunk, starts_sequence);
-    if (lane_id() == 0) slot.way = way;
-    ring.publish();
-    saw_outlier |= converter.has_outlier;
+  Producer<S, kReleasedInOrder, Target> own{ring,
+                                            segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer),
+                                            segment.head.length,
+                                            segment.chunks - producer,
+                                            producers,
+                                            direction};
+  while (own.left > 0) {
+    own.fetch(in, sources);
+    const Converter<S, Target> converter(in, sources, lanes, own.ring.slot());
+    if (converter.is_steep()) return produce_steeply(in, sources, own);
+    own.template publish<Way::mild>(converter);
   }
-  return saw_outlier;
+  return own.saw_outlier;
 }
 
 // For blocks that have no values. The whole block calls this, before it opens the ring.

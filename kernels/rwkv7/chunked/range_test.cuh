@@ -20,8 +20,7 @@ class RangeTest {
  public:
   // The largest magnitude in a tile that holds an input as it landed.
   template <class T, int kSize, int kParts>
-  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes,
-                              int outlier_bits = kOutlierBits) {
+  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes) {
     // Magnitudes of bf16 rank as their bits do in fp16, which has the cheaper instruction. From 2^121 they become NaN.
     const auto larger = [](uint32_t one, uint32_t other) {
       return bit_cast<uint32_t>(__hmax2_nan(bit_cast<__half2>(one), __habs2(bit_cast<__half2>(other))));
@@ -39,9 +38,7 @@ class RangeTest {
         __uint_as_float(__reduce_max_sync(kAllLanes, max(__float_as_uint(tokens.x), __float_as_uint(tokens.y))));
     loud_[0] &= tokens.x >= kLoudShare * largest;
     loud_[1] &= tokens.y >= kLoudShare * largest;
-    const float quiet = largest * power_of_two(-outlier_bits);
-    quiet_lanes_ =
-        (quiet_lanes_ << kCountBits) + (tokens.x > 0 && tokens.x < quiet) + (tokens.y > 0 && tokens.y < quiet);
+    latest_[seen_++ % kKept] = {tokens, largest};
     return largest;
   }
 
@@ -53,16 +50,34 @@ class RangeTest {
 
   __device__ bool passes() const { return __any_sync(kAllLanes, loud_[0] || loud_[1]) && in_range_; }
 
-  // In any of the last four inputs.
-  __device__ bool has_outlier(int tokens) const {
-    constexpr unsigned kOnes = 0x01010101U, kTops = 0x80808080U;
-    // Four lanes count each token.
-    return ((__reduce_add_sync(kAllLanes, quiet_lanes_) + (128 - 2 * tokens) * kOnes) & kTops) != 0;
+  // In any of the last four inputs, of which the very last may be a gradient.
+  __device__ bool has_outlier(int tokens, bool ends_with_gradient) const {
+    if (__all_sync(kAllLanes, loud_[0] && loud_[1])) return false;
+    bool found = false;
+#pragma unroll
+    for (int age = 0; age < kKept; ++age) {
+      const auto& [own, largest] = latest_[(seen_ - 1 - age) % kKept];
+      const float quiet =
+          largest * power_of_two(age == 0 && ends_with_gradient ? -kGradientOutlierBits : -kOutlierBits);
+      // Four lanes count each token.
+      found |= __reduce_add_sync(kAllLanes, (own.x > 0 && own.x < quiet) + (own.y > 0 && own.y < quiet)) >= 2 * tokens;
+    }
+    return found;
+  }
+
+  // In place of an input that the block does not have.
+  __device__ float none() {
+    latest_[seen_++ % kKept] = {};
+    return 0;
   }
 
  private:
-  static constexpr int kCountBits = 8;
-  unsigned quiet_lanes_ = 0;
+  static constexpr int kKept = 4;
+  struct {
+    float2 tokens;
+    float largest;
+  } latest_[kKept];
+  int seen_ = 0;
   bool loud_[2] = {true, true};  // This lane's two tokens.
   bool in_range_ = true;
 };

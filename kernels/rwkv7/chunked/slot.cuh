@@ -99,6 +99,8 @@ struct Slot {
   bool is_wary;  // Whether the head has outliers.
   Signal full, free;
 
+  __device__ bool is_plain() const { return (way == Way::mild) & !(S::kParts == 2 && is_wary); }
+
   // Whether it is stepwise after all for a state or gradient with that exponent, to which it adds one with `added`.
   __device__ bool is_drowned_by(int exponent, int added) const {
     const bool adds = added > kZeroExponent / 2;

@@ -123,13 +123,10 @@ struct SteepChunk {
   bool first_token_lasts;
 };
 
-// Converts a slot in place, and leaves the whole decay in `late_decay`. It is a call, so that it does not crowd the
-// registers of the mild way.
+// Converts a slot in place, and leaves the whole decay in `late_decay`.
 template <class S, class Target>
-__device__ __attribute__((noinline)) SteepChunk fold_steep(const Rwkv7Inputs& in, Target& slot, Norms norms,
-                                                           bool has_values) {
-  __builtin_assume(__isShared(&slot));
-  const Lanes<S::kSize> lanes;
+__device__ SteepChunk fold_steep(const Rwkv7Inputs& in, Target& slot, const Lanes<S::kSize>& lanes, const Norms& norms,
+                                 bool has_values) {
   const bool fp32_w = in.fp32_w, gated = is_gated(in);
   const int keys = in.key_dim;
   SteepFold<S> steep;

@@ -190,11 +190,9 @@ class SteepGradients {
   Square other_decay_[kLevels];  // The whole decay of the other half.
 };
 
-// It is a call, so that it does not crowd the registers of the mild way.
 template <class S>
-__device__ __attribute__((noinline)) void finish_steep(const Rwkv7Backward& p, const BackwardSlot<S>& slot,
-                                                       const Exchange<S>& exchange, Scales scales, Chunk chunk,
-                                                       StateTerms terms) {
+WARPGAUGE_APART void finish_steep(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Exchange<S>& exchange,
+                                  Scales scales, Chunk chunk, StateTerms terms) {
   __builtin_assume(__isShared(&slot) && __isShared(&exchange));
   SteepGradients<S>(p, slot, exchange, scales, terms).finish(chunk);
 }

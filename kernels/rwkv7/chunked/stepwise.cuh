@@ -114,11 +114,10 @@ class Token {
   int64_t row_, first_pair_;
 };
 
-// Takes the state through a chunk. Null `v` stands for zeros, and null `o` is not written. This and the other ways
-// through tokens are calls, so that they do not crowd the registers of the usual path.
+// Takes the state through a chunk. Null `v` stands for zeros, and null `o` is not written.
 template <class S>
-__device__ __attribute__((noinline)) void advance_tokens(const Rwkv7Inputs& in, const void* v, void* o, Chunk chunk,
-                                                         State<S>& state_in_memory) {
+WARPGAUGE_APART void advance_tokens(const Rwkv7Inputs& in, const void* v, void* o, Chunk chunk,
+                                    State<S>& state_in_memory) {
   State<S> state = state_in_memory;
   state.set_shift(0);
 #pragma unroll 1

@@ -66,9 +66,8 @@ __device__ void step_back(const Rwkv7Backward& p, int64_t row, State<S>& before,
 // Rebuilds each token's state from that of every fourth token, as undoing a decay would divide by zero. The chunk
 // starts from the initial state of `starting_head`, or if that is negative from the checkpoint.
 template <class S>
-__device__ __attribute__((noinline)) void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, int starting_head,
-                                                           Checkpoints<S> checkpoint, State<S>& gradient_in_memory,
-                                                           Exchange<S>& exchange) {
+WARPGAUGE_APART void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, int starting_head, Checkpoints<S> checkpoint,
+                                      State<S>& gradient_in_memory, Exchange<S>& exchange) {
   __builtin_assume(__isShared(&exchange));
   constexpr int kGroup = 4;
   State<S> states[2];  // The chunk's first, and a group's.

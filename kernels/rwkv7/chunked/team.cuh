@@ -12,14 +12,15 @@
 namespace warpgauge::rwkv7::chunked {
 
 // The part that needs the later chunks. `shift` is from gradient_shift_for.
-template <class S>
+template <bool kPlain, class S>
 __device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const BackwardSlot<S>& slot, const Exponents& e,
                            int shift, const Lanes<S::kSize>& lanes, State<S>& gradient, Exchange<S>& exchange) {
   Square dv;
-  const Carry<S> carry(gradient, shift, slot, e, lanes, [&](int block, const Operand<S::kParts>& dz) {
-    add_product(dv, dz, slot.k.template load<Side::right>(lanes, block * kChunk));
-    exchange.dz[S::warp()][block].store(dz);
-  });
+  const Carry<S> carry(gradient, shift, slot, e, !kPlain && slot.way == Way::steep, lanes,
+                       [&](int block, const Operand<S::kParts>& dz) {
+                         add_product(dv, dz, slot.k.template load<Side::right>(lanes, block * kChunk));
+                         exchange.dz[S::warp()][block].store(dz);
+                       });
   exchange.d_o[S::warp()].store(carry.d_o);
   exchange.dx[S::warp()].store(carry.dx);
   Square within = product(carry.coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes));
@@ -30,10 +31,9 @@ __device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const Bac
           (dv + within * (kTriangleToProduct * kHeldToOperand)) * wide_power_of_two(e.k - kGrowingShift - shift));
 }
 
-// Puts the initial state where a checkpoint would land. It is a call, so that it does not crowd the registers of the
-// other chunks.
+// Puts the initial state where a checkpoint would land.
 template <class S>
-__device__ __attribute__((noinline)) void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>& exchange) {
+WARPGAUGE_APART void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>& exchange) {
   __builtin_assume(__isShared(&exchange));
   State<S> state;
   state.load_initial(in, head);
@@ -54,23 +54,26 @@ class Team {
         exchange_(exchange),
         warp_(Config{S::kSize, S::kParts} == kRelayConfig ? pinned(S::warp()) : uniform_warp_id()),
         teams_(teams),
-        starting_head_(segment.is_first() ? segment.head.index : -1),
+        first_with_checkpoint_(segment.is_first() ? 1 : 0),
         chunk_(segment.chunks - 1 - first_turn),
         cursor_(segment.cursor(chunk_)),
-        checkpoints_(p.in, p.checkpoints.data, segment, max(chunk_, 0)) {
+        checkpoints_(p.in, p.checkpoints.data, segment, chunk_ - teams) {}
+
+  // Unless another Team has brought the present chunk's checkpoint under way.
+  __device__ void start() {
+    checkpoints_.advance(teams_);
     fetch_checkpoint(chunk_);
-    if (starts_sequence()) [[unlikely]]
-      land_initial_state(p_.in, starting_head_, exchange_);
   }
 
+  __device__ int turn(const Segment& segment) const { return segment.chunks - 1 - chunk_; }
+
   __device__ bool has_chunk() const { return chunk_ >= 0; }
+  __device__ bool has_checkpoint() const { return chunk_ >= first_with_checkpoint_; }
   __device__ Chunk chunk() const { return cursor_.chunk(); }
   __device__ const Lanes<S::kSize>& lanes() const { return lanes_; }
   __device__ void advance() {
     chunk_ -= teams_;
     cursor_.advance(-teams_);
-    if (starts_sequence()) [[unlikely]]
-      land_initial_state(p_.in, starting_head_, exchange_);
   }
 
   // Returns the state's shift. Sums over values need one shift in all warps.
@@ -97,36 +100,37 @@ class Team {
   }
 
   // Calls `after_reading` while the exchange is whole, once this warp has taken its operands.
-  template <class Then>
+  template <bool kPlain, class Then>
   __device__ void write_key_gradients(BackwardSlot<S>& slot, const Scales& scales, Then after_reading) {
     const Rwkv7Inputs& in = p_.in;
     const auto fetch = [&](const void* tensor, auto& tile) {
       start_key_copy(in, tensor, chunk(), warp_ * kChunk, tile);
     };
     // The gradients of kk and a need their values, and a steep chunk needs all four inputs.
-    if (is_gated(in) && slot.way == Way::mild) {
+    const bool steep = !kPlain && slot.way == Way::steep;
+    if (is_gated(in) && !steep) {
       __syncwarp();
       fetch(in.kk, slot.v), fetch(in.a, slot.d_o);
     }
     exchange_.sync();
-    if (slot.way == Way::steep)
-      fetch(a_source(in), slot.a), fetch(in.r, slot.r), fetch(b_source(in), slot.b), fetch(in.k, slot.k);
+    if (steep) fetch(a_source(in), slot.a), fetch(in.r, slot.r), fetch(b_source(in), slot.b), fetch(in.k, slot.k);
     KeyGradients<S> keys(exchange_, lanes_, warp_);
     after_reading();
     exchange_.sync();
     commit_copies();
     fetch_checkpoint(chunk_ - teams_);
     commit_copies();
+    if (steep) return finish_steep(p_, slot, exchange_, scales, chunk(), keys.state_terms());
     keys.finish(p_, slot, scales, chunk(), {chunk().row_step, p_.in.key_dim, warp_ * kChunk});
   }
 
   // Writes all of a chunk's gradients token by token, and carries G back through it.
-  __device__ void take_tokens(State<S>& gradient) {
+  __device__ void take_tokens(const Head& head, State<S>& gradient) {
     await_copies();
     Checkpoints<S> own = checkpoints_;
     own.advance(teams_);
     State<S> in_memory = gradient;
-    take_tokens_back(p_, chunk(), starts_sequence() ? starting_head_ : -1, own, in_memory, exchange_);
+    take_tokens_back(p_, chunk(), has_checkpoint() ? -1 : head.index, own, in_memory, exchange_);
     gradient = in_memory;
     exchange_.sync();
     fetch_checkpoint(chunk_ - teams_);
@@ -135,11 +139,9 @@ class Team {
  private:
   using Op = Operand<S::kParts>;
 
-  __device__ bool starts_sequence() const { return chunk_ == 0 && starting_head_ >= 0; }
-
   // The next one, into this warp's blocks of the exchange, once no warp reads them any more.
   __device__ void fetch_checkpoint(int chunk) {
-    if (chunk < (starting_head_ >= 0 ? 1 : 0)) return;
+    if (chunk < first_with_checkpoint_) return;
     const int warps_with_values = (p_.in.value_dim + kChunk - 1) / kChunk;
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
@@ -156,7 +158,7 @@ class Team {
   Exchange<S>& exchange_;
   const int warp_;  // Where warps branch on it, it must be known as uniform, or every warp issues all the branches.
   const int teams_;
-  const int starting_head_;  // Among the states, if this segment is its first, and else -1.
+  const int first_with_checkpoint_;
   int chunk_;
   Cursor cursor_;
   Checkpoints<S> checkpoints_;
