@@ -66,7 +66,8 @@ def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
         "--tokens 50 --heads 1 --head-dim 64,128 --dtype bf16,fp16",
         "--tokens 70 --heads 2 --head-dim 24 --value-dim 72 --sequences 3 --tail 5 --reverse 1",
         "--tokens 70 --heads 1 --values strong_decay,minus_inf_decay,repeated_keys,huge_v,outliers",
-        "--tokens 1000 --heads 1 --head-dim 16",
+        "--tokens 1000 --heads 1 --head-dim 16 --values trained,half_padded,fast_decay",
+        "--tokens 50 --heads 1 --head-dim 40,128 --values mixed_decay --fp32-w 1 --dtype bf16,fp16",
         "--tokens 40 --heads 1 --head-dim 40,64 --as-device sm_86",
     ],
 )
@@ -74,6 +75,13 @@ def test_the_tensor_core_kernels_pass(case):
     run = ["--op", "rwkv7_fwd,rwkv7_bwd", *case.split(), "--impl", "chunked", "--once", "--csv", "out.csv"]
     assert counts(emulated("validate", *run))[1:] == (0, 0)
     assert all(row["kernel"].startswith(("chunked", "relay")) for row in read_rows("out.csv"))
+
+
+def test_a_prompt_packed_with_decoding_steps_gets_both_kernels():
+    case = ["--tokens", "150,1700", "--heads", 3, "--head-dim", 8, "--sequences", 100, "--decoding", 97, "--tail", 3]
+    run = ["--state-type", "fp32", "--skipped-pct", 20, "--impl", "tuned", "--once", "--csv", "out.csv"]
+    assert counts(emulated("validate", "--op", "rwkv7_fwd", *case, *run)) == (2, 0, 0)
+    assert {row["kernel"] for row in read_rows("out.csv")} == {"chunked_mixed"}
 
 
 def test_another_gpus_plan_differs_and_an_unknown_one_is_refused():

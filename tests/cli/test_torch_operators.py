@@ -205,6 +205,41 @@ def test_a_small_output_that_cancels_by_chance_raises_no_alarm():
     assert counts(warpgauge("validate", "--op", "dot", "--n", sizes, *mine, "--impl", "right")) == (40, 0, 0)
 
 
+def test_an_offset_tells_another_rounding_of_a_mean_from_a_variance_that_cancels():
+    mine = write(
+        """
+        def saved(rows=200, cols=384):
+            x = torch.randn(rows, cols)
+            return dict(x=x, dy=torch.randn(rows, cols), mean=x.mean(-1, keepdim=True))
+        def both(x, dy, mean, variance): return ((x - mean) * dy).mean(-1), (x - mean) * variance.rsqrt()
+        @operator(example=saved)
+        def centred(x, dy, mean): return both(x, dy, mean, x.var(-1, correction=0, keepdim=True))
+        @kernel("centred")
+        def right_one_step_off(x, dy, mean):
+            return both(x, dy, mean.nextafter(2 * mean), x.var(-1, correction=0, keepdim=True))
+        @kernel("centred")
+        def wrong_in_one_pass(x, dy, mean): return both(x, dy, mean, (x * x).mean(-1, keepdim=True) - mean**2)
+        """
+    )
+    assert_named_verdicts(rows_of("validate", "--op", "centred", "--values", "offset", *mine, status=1))
+
+
+def test_a_slice_that_cancels_to_nothing_may_have_its_neighbours_rounding_errors():
+    mine = write(
+        """
+        def fading(rows=999): return dict(x=torch.randn(rows, 64) / torch.arange(1, rows + 1)[:, None])
+        def with_first(x, value): return torch.cat([torch.full_like(x[:1], value), x[1:]])
+        @operator(example=fading)
+        def masked(x): return with_first(x, 0)
+        @kernel("masked")
+        def right(x): return with_first(x, 1e-6)
+        @kernel("masked")
+        def wrong(x): return with_first(x, 1e-4)
+        """
+    )
+    assert_named_verdicts(rows_of("validate", "--op", "masked", *mine, status=1))
+
+
 def test_examples_with_random_lengths_and_references_that_read_bits():
     mine = write(
         """

@@ -97,6 +97,18 @@ TEST(Rwkv7Plan, SplitsPackedSequencesUnlessTheyAreManyAndShort) {
   EXPECT_GT(segment_tokens(32, 16384), 0);
 }
 
+TEST(Rwkv7Plan, DecodingStepsInAPackedBatchCostFewBlocksAndNoWorkspace) {
+  const int64_t bounds = 0;
+  Rwkv7Forward args = forward(1, 9392, 32, 64);
+  args.in.cu_seqlens = &bounds;
+  const TimeSplit alone = plan(args, h100()).split;
+  args.in.sequences = 1201;
+  const TimeSplit mixed = plan(args, h100()).split;
+  EXPECT_GT(mixed.shortest, 1);
+  EXPECT_LT(mixed.places, args.in.sequences / 4);
+  EXPECT_EQ(mixed.workspace_bytes(args.in), alone.workspace_bytes(args.in));
+}
+
 TEST(Rwkv7Plan, RunsSegmentsInSeriesWhereTheLastWaveWouldBeNearlyEmpty) {
   for (auto [name, device] : kKnownDevices) {
     // Where memory is the limit, a nearly empty wave has it all to itself, and little is lost.

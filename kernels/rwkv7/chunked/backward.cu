@@ -25,8 +25,8 @@ template <bool kPlain, class S>
 __device__ __forceinline__ void take_alone(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
                                            Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, State<S>& gradient) {
   int exponent = agreed_exponent(gradient, exchange);
-  for (; kPlain ? team.has_checkpoint() : team.has_chunk(); team.advance(), ring.release(), ring.advance()) {
-    if (!kPlain && !team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
+  for (; team.has_chunk(); team.advance(), ring.release(), ring.advance()) {
+    if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
     ring.await_full();
     BackwardSlot<S>& slot = ring.slot();
     if (kPlain && !slot.is_plain()) return;
@@ -61,7 +61,7 @@ __device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Ring<B
   Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
   Team<S> team(p, segment, exchange, 0, 1);
   team.start();
-  if (team.has_checkpoint()) take_alone<true>(p, segment, team, ring, exchange, gradient);
+  take_alone<true>(p, segment, team, ring, exchange, gradient);
   if (!team.has_chunk()) return;
   State<S> in_memory = gradient;
   take_the_rest_alone(p, segment, team.turn(segment), ring, in_memory);
@@ -123,9 +123,8 @@ __device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Ring
 template <bool kPlain, class S>
 __device__ __forceinline__ void take_turns(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
                                            Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, int parity) {
-  for (; kPlain ? team.has_checkpoint() : team.has_chunk();
-       parity ^= 1, team.advance(), ring.release(), ring.advance(kRelayTeams)) {
-    if (!kPlain && !team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
+  for (; team.has_chunk(); parity ^= 1, team.advance(), ring.release(), ring.advance(kRelayTeams)) {
+    if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
     ring.await_full();
     BackwardSlot<S>& slot = ring.slot();
     if (kPlain && !slot.is_plain()) return;
@@ -235,8 +234,8 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
               .threads = (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
               .shared_bytes = plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes(),
               .early_start = first > 0 || filter.is_second_round};
-          return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args.in, args.d_o),
-                        plan.split, boundaries, filter, crew.slots, first);
+          return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args), plan.split,
+                        boundaries, filter, crew.slots, first);
         });
   });
 }

@@ -72,8 +72,8 @@ Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundarie
                     .threads = (S::kBlocks + crew.producers) * kWarp,
                     .shared_bytes = crew.slots * plan.config.backward_slot_bytes(),
                     .early_start = overlaps};
-    return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args.in, args.d_o), plan.split, boundaries,
-                  filter, crew.slots);
+    return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args), plan.split, boundaries, filter,
+                  crew.slots);
   });
 }
 

@@ -39,13 +39,14 @@ class Pieces {
 // The tensors that a block reads beside r, w and k.
 struct Sources {
   const void *first, *second;  // Of a and b.
-  bool has_values;             // Else v and do count as zero.
+  bool has_values = true;      // Else v and do count as zero.
   bool has_outliers = false;
-  bool prefetches = getenv("WG_PREFETCH") != nullptr;
-  const void* d_o;
+  const void* d_o = nullptr;
+  bool has_initial_gradient = false;
 
-  __host__ explicit Sources(const Rwkv7Inputs& in, const void* d_o = nullptr)
-      : first(a_source(in)), second(b_source(in)), has_values(true), d_o(d_o) {}
+  __host__ explicit Sources(const Rwkv7Inputs& in) : first(a_source(in)), second(b_source(in)) {}
+  __host__ explicit Sources(const Rwkv7Backward& p)
+      : first(a_source(p.in)), second(b_source(p.in)), d_o(p.d_o), has_initial_gradient(p.dinitial_state != nullptr) {}
 };
 
 template <class S, class Target>
@@ -63,26 +64,6 @@ __device__ void start_copies(const Rwkv7Inputs& in, const Sources& sources, cons
     Pieces<4, S::kSize>(chunk, in.key_dim).copy(in.w, slot.w.data);
   else
     keys.copy(in.w, slot.w.data);
-}
-
-// Asks L2 for a chunk that is to be copied later.
-template <class S, class Target>
-__device__ void prefetch_chunk(const Rwkv7Inputs& in, const Sources& sources, const Chunk& chunk) {
-  const int token = lane_id() / 2;
-  if (token >= chunk.count) return;
-  const uint32_t row = chunk.first_row + token * chunk.row_step;
-  const auto ask = [&](const void* tensor, int width, int most) {
-#pragma unroll
-    for (int first = 0; first < most; first += 64) {
-      const unsigned piece = first / 8 + lane_id() % 2 * 4;
-      if (piece < width / 8U) prefetch(static_cast<const uint4*>(tensor) + (row * (width / 8U) + piece));
-    }
-  };
-  for (const void* tensor : {sources.first, sources.second, in.r, in.k}) ask(tensor, in.key_dim, S::kSize);
-  in.fp32_w ? ask(in.w, 2 * in.key_dim, 2 * S::kSize) : ask(in.w, in.key_dim, S::kSize);
-  if (!sources.has_values) return;
-  ask(in.v, in.value_dim, S::kSize);
-  if constexpr (Target::kForBackward) ask(sources.d_o, in.value_dim, S::kSize);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -196,6 +196,20 @@ struct Job {
   unsigned first_block;
 };
 
+// A block's share of the job.
+struct Share {
+  Task task;
+  Segment segment;
+
+  __device__ explicit Share(const Job& job)
+      : task(!job.summarises              ? Task::outputs
+             : blockIdx.x < gridDim.x / 2 ? Task::offset
+                                          : Task::map),
+        segment(job.p.in, job.split,
+                segment_at(job.p.in, job.split, job.first_block + blockIdx.x - (task == Task::map ? gridDim.x / 2 : 0),
+                           Direction::forwards)) {}
+};
+
 struct Ends {
   StateMemory from, to;
 };
@@ -265,17 +279,20 @@ __device__ __forceinline__ bool run_block(const Job& job, const Segment& segment
 }
 
 template <class S>
-WARPGAUGE_APART void run_block_apart(const Job& job, Segment segment, HeadStates states, Task task, bool has_outliers) {
-  run_block<S>(job, segment, states, task, has_outliers);
+WARPGAUGE_APART void run_block_apart(const Job& job, bool has_outliers) {
+  const auto [task, segment] = Share(job);
+  run_block<S>(job, segment, HeadStates(job.p, segment.head), task,
+               has_outliers || job.filter.has_outlier(segment.head));
 }
 
-// Outputs cancel only on long runs, so a few windows see enough.
+// Outputs cancel only on long runs, so two windows see enough.
 __device__ bool segment_repeats(const Rwkv7Inputs& in, const Segment& segment) {
-  constexpr int kMostWindows = 4, kShortestWindow = 512;
+  constexpr int kMostWindows = 2, kShortestWindow = 512;
   const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
   if (count <= kChunk) return false;
   const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
-  return __syncthreads_or(warp_id() < windows && repeats(in, segment.head, first + warp_id() * each, each)) != 0;
+  return __syncthreads_or(warp_id() < 2 * windows && repeats(in, segment.head, first + warp_id() / 2 * each, each)) !=
+         0;
 }
 
 template <class T, int kSize>
@@ -283,10 +300,7 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
   const Rwkv7Forward& p = job.p;
   const TimeSplit& split = job.split;
   if (p.o == nullptr || (split.shortest > 0 && !job.summarises)) admit_next_kernel();
-  const unsigned segments = job.summarises ? gridDim.x / 2 : gridDim.x;
-  const Task task = !job.summarises ? Task::outputs : blockIdx.x < segments ? Task::offset : Task::map;
-  const Segment segment(p.in, split,
-                        segment_at(p.in, split, job.first_block + blockIdx.x % segments, Direction::forwards));
+  const auto [task, segment] = Share(job);
   if (!job.filter.takes(segment.head)) return await_series(split);
   if (!segment.exists() || (job.summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
   const HeadStates states(p, segment.head);
@@ -298,7 +312,7 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
     const bool one_part =
         job.filter.verdicts != nullptr ? !job.filter.is_second_round : !segment_repeats(p.in, segment);
     if (one_part && run_block<Shape<T, kSize, 1>>(job, segment, states, task, false)) return;
-    run_block_apart<Shape<T, kSize, 2>>(job, segment, states, task, one_part || job.filter.has_outlier(segment.head));
+    run_block_apart<Shape<T, kSize, 2>>(job, one_part);
   } else {
     run_block<Shape<T, kSize, 2>>(job, segment, states, task, false);
   }

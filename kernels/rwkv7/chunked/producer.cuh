@@ -20,32 +20,7 @@ class Converter {
 
   bool has_outlier = false;
 
-  // Sums of 16-bit w are off by under 1%, for which the mild way has room.
-  __device__ bool is_steep() const {
-    using Pair = std::conditional_t<kIsBf16<T>, __nv_bfloat162, __half2>;
-    const auto add = [](uint32_t one, uint32_t other) {
-      return bit_cast<uint32_t>(__hadd2(bit_cast<Pair>(one), bit_cast<Pair>(other)));
-    };
-    float least = 0;
-#pragma unroll
-    for (int col = 0; col < S::kSize; col += kSpan) {
-      float2 sums{};
-      if (in_.fp32_w) {
-#pragma unroll
-        for (int token = 0; token < kChunk; ++token) sums = sums + slot_.w.pair(token, col + 2 * lane_id());
-      } else {
-        const auto of_batch = [&](int batch) {
-          const uint4 words = narrow_w(batch * kBatch, col);
-          return add(add(words.x, words.y), add(words.z, words.w));
-        };
-        sums = unpack_pair<T>(add(add(of_batch(0), of_batch(1)), add(of_batch(2), of_batch(3))));
-      }
-      least = fminf(least, fminf(sums.x, sums.y));
-    }
-    return __any_sync(kAllLanes, least * kLog2E < -kMostDecayBits);
-  }
-
-  // Returns `kWay`, or that the chunk is stepwise.
+  // Returns `kWay`, or the way that the chunk needs. The slot is then spoilt.
   template <Way kWay>
   __device__ Way convert(const Chunk& chunk, bool starts_sequence) {
     RangeTest test;
@@ -69,7 +44,10 @@ class Converter {
     if (S::kParts == 2 && lane_id() == 0) slot_.is_wary = sources_.has_outliers;
     if (!test.passes() || !safe || (S::kParts == 2 && has_outlier)) return Way::stepwise;
     if (lane_id() == 0) slot_.exponents = e;
-    return (kWay == Way::mild ? convert_mild(e) : convert_steep(e, starts_sequence)) ? kWay : Way::stepwise;
+    if (kWay == Way::mild) return convert_mild(e);
+    // All of the initial state's gradient may come from the first token, through its decay.
+    const bool needs_first_token = Target::kForBackward && starts_sequence && sources_.has_initial_gradient;
+    return needs_first_token && !test.is_first_loud() ? Way::stepwise : convert_steep(e, needs_first_token);
   }
 
  private:
@@ -87,44 +65,41 @@ class Converter {
     return __any_sync(kAllLanes, dots.largest() >= kLeastOverlap * power_of_two(e.v + e.d_o));
   }
 
-  __device__ uint4 narrow_w(int first_token, int first_col) const {
-    return load_matrices(&slot_.w.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
-  }
-
   // Of this lane's two channels.
   __device__ void load_w(float2 (&w)[kBatch], int first_token, int first_col) const {
     if (in_.fp32_w) {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) w[i] = slot_.w.pair(first_token + i, first_col + 2 * lane_id());
     } else {
-      const uint4 words = narrow_w(first_token, first_col);
+      const uint4 words = load_matrices(&slot_.w.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) w[i] = unpack_pair<T>(word_at(words, i));
     }
   }
 
-  __device__ bool convert_mild(const Exponents& e) {
+  __device__ Way convert_mild(const Exponents& e) {
+    bool steep = false;
 #pragma unroll 1
-    for (int col = 0; col < S::kSize; col += kSpan) fold_decay(Norms(in_, e), col);
+    for (int col = 0; col < S::kSize; col += kSpan) steep |= fold_decay(Norms(in_, e), col) < -kMostDecayBits;
     __syncwarp();
-    return store_triangles(mild_products(), e);
+    if (__any_sync(kAllLanes, steep)) return Way::steep;
+    return store_triangles(mild_products(), e) ? Way::mild : Way::stepwise;
   }
 
-  __device__ bool convert_steep(const Exponents& e, bool starts_sequence) {
+  __device__ Way convert_steep(const Exponents& e, bool needs_first_token) {
     const SteepChunk folded = fold_steep<S>(in_, slot_, lanes_, Norms(in_, e), sources_.has_values);
-    // All of the initial state's gradient may come through the first token's decay.
-    const bool is_lost = Target::kForBackward && starts_sequence && !folded.first_token_lasts;
+    const bool is_lost = needs_first_token && !folded.first_token_lasts;
     const bool is_tame = store_triangles(folded.products, e);
 #pragma unroll
     for (int at = 0; at < S::kSize; at += kWarp) {
       slot_.triangles.early_decay.data[at + lane_id()] = slot_.late_decay.data[at + lane_id()];
       slot_.late_decay.data[at + lane_id()] = 1;
     }
-    return is_tame && !folded.grows && !is_lost;
+    return is_tame && !folded.grows && !is_lost ? Way::steep : Way::stepwise;
   }
 
-  // Converts 64 channels in place, with the running sum in each lane.
-  __device__ void fold_decay(const Norms& norms, int first_col) {
+  // Converts 64 channels in place, with the running sum in each lane. Returns the least of this lane's sums, in bits.
+  __device__ float fold_decay(const Norms& norms, int first_col) {
     const bool gated = is_gated(in_);
     const int col = first_col + 2 * lane_id();
     float2 bits{}, decay{1, 1};
@@ -151,6 +126,7 @@ class Converter {
       }
     }
     slot_.late_decay.pair(col) = decay;
+    return fminf(bits.x, bits.y);
   }
 
   __device__ Products mild_products() const {
@@ -235,38 +211,33 @@ struct Producer {
   int producers, direction;
   bool saw_outlier = false;
 
-  __device__ void fetch(const Rwkv7Inputs& in, const Sources& sources) const {
+  // Returns false, with the chunk still to do, if it is too steep for `kWay`.
+  template <Way kWay>
+  __device__ __forceinline__ bool take_chunk(const Rwkv7Inputs& in, const Sources& sources,
+                                             const Lanes<S::kSize>& lanes) {
+    Target& slot = ring.slot();
     if constexpr (!kReleasedInOrder) ring.await_last_round();
     ring.await_free();
-    start_copies<S>(in, sources, cursor.chunk(), ring.slot());
-    if (sources.prefetches && left > producers) {
-      Cursor next = cursor;
-      next.advance(direction * producers);
-      prefetch_chunk<S, Target>(in, sources, next.chunk());
-    }
+    start_copies<S>(in, sources, cursor.chunk(), slot);
     await_copies();
-  }
-
-  template <Way kWay>
-  __device__ void publish(Converter<S, Target> converter) {
+    Converter<S, Target> converter(in, sources, lanes, slot);
     const Way way = converter.template convert<kWay>(cursor.chunk(), cursor.tokens_left() == length);
-    if (lane_id() == 0) ring.slot().way = way;
+    if (kWay == Way::mild && way == Way::steep) return false;
+    if (lane_id() == 0) slot.way = way;
     ring.publish();
     saw_outlier |= converter.has_outlier;
     left -= producers, cursor.advance(direction * producers), ring.advance(producers);
+    return true;
   }
 };
 
-// From a chunk that has landed to the end. The steep way serves any decay.
+// The steep way serves any decay, so a producer that has needed it keeps to it.
 template <class S, bool kReleasedInOrder, class Target>
 WARPGAUGE_APART bool produce_steeply(const Rwkv7Inputs& in, Sources sources,
                                      Producer<S, kReleasedInOrder, Target> own) {
   const Lanes<S::kSize> lanes;
-  while (true) {
-    own.template publish<Way::steep>({in, sources, lanes, own.ring.slot()});
-    if (own.left <= 0) return own.saw_outlier;
-    own.fetch(in, sources);
-  }
+  while (own.left > 0) own.template take_chunk<Way::steep>(in, sources, lanes);
+  return own.saw_outlier;
 }
 
 // A producer warp's whole life. `direction` is -1 to take the chunks last to first. Returns whether it saw an
@@ -283,10 +254,7 @@ __device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Sources& so
                                             producers,
                                             direction};
   while (own.left > 0) {
-    own.fetch(in, sources);
-    const Converter<S, Target> converter(in, sources, lanes, own.ring.slot());
-    if (converter.is_steep()) return produce_steeply(in, sources, own);
-    own.template publish<Way::mild>(converter);
+    if (!own.template take_chunk<Way::mild>(in, sources, lanes)) return produce_steeply(in, sources, own);
   }
   return own.saw_outlier;
 }

@@ -50,6 +50,8 @@ class RangeTest {
 
   __device__ bool passes() const { return __any_sync(kAllLanes, loud_[0] || loud_[1]) && in_range_; }
 
+  __device__ bool is_first_loud() const { return __any_sync(kAllLanes, lane_row() == 0 && loud_[0]); }
+
   // In any of the last four inputs, of which the very last may be a gradient.
   __device__ bool has_outlier(int tokens, bool ends_with_gradient) const {
     if (__all_sync(kAllLanes, loud_[0] && loud_[1])) return false;

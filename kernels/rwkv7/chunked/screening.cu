@@ -15,8 +15,8 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
     screening_kernel(const __grid_constant__ Rwkv7Inputs in, HeadVerdict* verdicts) {
   const Head head(in, blockIdx.x);
   bool found = false;
-  for (int64_t first = warp_id() * kWindowStep; first + 1 < head.length && !found;
-       first += blockDim.x / kWarp * kWindowStep)
+  const int64_t at_once = blockDim.x / kWarp / 2 * kWindowStep;
+  for (int64_t first = warp_id() / 2 * kWindowStep; first + 1 < head.length && !found; first += at_once)
     found = repeats(in, head, first, min(head.length - first, int64_t{kWindow}));
   found = __syncthreads_or(found) != 0;
   if (threadIdx.x == 0) verdicts[head.index] = {.repeats = found};
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
 }  // namespace
 
 Status launch_screening(const Rwkv7Inputs& in, HeadVerdict* verdicts, Stream stream) {
-  const int warps = std::clamp<int64_t>(ceil_div(in.tokens / in.sequences, kWindowStep), 1, kMostWarps);
+  const int warps = 2 * std::clamp<int64_t>(ceil_div(in.tokens / in.sequences, kWindowStep), 1, kMostWarps / 2);
   return launch("screening", screening_kernel, {in.sequences * in.heads, warps * kWarp}, stream, in, verdicts);
 }
 

@@ -40,10 +40,6 @@ struct State {
     });
   }
 
-  __device__ void load_initial(const Rwkv7Inputs& in, int head) {
-    load(StateMemory::at(in.initial_state, DType::fp32, head, in.key_dim * in.value_dim), in.key_dim, in.value_dim);
-  }
-
   __device__ void store(StateMemory memory, int keys, int values) {
     set_shift(0);
     memory.visit([&](auto* data) {

@@ -72,7 +72,8 @@ WARPGAUGE_APART void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, int s
   constexpr int kGroup = 4;
   State<S> states[2];  // The chunk's first, and a group's.
   if (starting_head >= 0)
-    states[0].load_initial(p.in, starting_head);
+    states[0].load(StateMemory::at(p.in.initial_state, DType::fp32, starting_head, p.in.key_dim * p.in.value_dim),
+                   p.in.key_dim, p.in.value_dim);
   else if (S::first_value() < p.in.value_dim)
     checkpoint.load(states[0]);
   states[0].set_shift(0);

@@ -33,10 +33,11 @@ __device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const Bac
 
 // Puts the initial state where a checkpoint would land.
 template <class S>
-WARPGAUGE_APART void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>& exchange) {
-  __builtin_assume(__isShared(&exchange));
+__device__ void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>& exchange) {
+  // Pinning keeps the addresses from being worked out before the loop over chunks, and held through it.
+  const int keys = pinned(in.key_dim), values = pinned(in.value_dim);
   State<S> state;
-  state.load_initial(in, head);
+  state.load(StateMemory::at(in.initial_state, DType::fp32, head, keys * values), keys, values);
   state.set_shift(state.shift_for(state.exponent()));
 #pragma unroll
   for (int block = 0; block < S::kBlocks; ++block)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..declared import Function, Operator
 from ..errors import Misuse, blaming
+from ..space import SHIFTS
 from .arrays import Array, count_of, finite_rms, library_of
 from .calling import keywords_for
 from .facts import Element, program
@@ -21,10 +22,19 @@ MOST_KEPT_ELEMENTS = 1 << 27
 PERTURBATION = 2.0**-16
 FACTORS = {"large": 16, "offset": 16}
 USUAL_FACTOR = 4
+# Products of large values are in the thousands, where fp32 has this little precision left for an exponent.
+LEAST_TOLERANCES = {"large": 2e-4}
 
 
 def zero_limit(floating_inputs: Iterable[Array]) -> float:
     return min(filter(None, map(finite_rms, floating_inputs)), default=1.0) / 10
+
+
+def nudged(x: Array) -> Array:
+    """Moves fp32 numbers by one step, unless they are whole. The bits before the last decide which way."""
+    xp = library_of(x)
+    is_up = x.view(xp.int32) & 2 != 0
+    return xp.where(x == x.round(), x, xp.nextafter(x, xp.where(is_up, 2 * x, x / 2)))
 
 
 class Case(ABC):
@@ -61,6 +71,11 @@ class Case(ABC):
     @abstractmethod
     def sameness(self) -> str:
         """Why the draws that were judged had one truth, or nothing if that was chance."""
+
+    def for_yardstick(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        """Under an offset one step of an input matters, and a right kernel may round a saved mean otherwise."""
+        is_offset = self.values in SHIFTS
+        return {name: nudged(x) if is_offset and x.dtype == library_of(x).float32 else x for name, x in inputs.items()}
 
     def close(self) -> None:
         self.kept, self.own, self.stack, self.accused = {}, {}, [], {}
@@ -114,7 +129,8 @@ class Case(ABC):
 
     def _tolerance(self, name: str, kind: Element, terms: Request) -> float:
         is_tf32 = kind.name == "fp32" and (terms["tf32"] or self.uses_tf32)
-        return terms["tolerance"] or self.op.tolerance.get(name, program.tf32_tolerance if is_tf32 else kind.tolerance)
+        own = self.op.tolerance.get(name, program.tf32_tolerance if is_tf32 else kind.tolerance)
+        return terms["tolerance"] or max(own, LEAST_TOLERANCES.get(self.values, 0) if kind.name == "fp32" else 0)
 
     def _terms(self, standard: Standard, request: Request, is_last_word: bool) -> Terms:
         tolerance = self._tolerance(standard.name, standard.kind, request["terms"])

@@ -12,6 +12,8 @@ from .facts import Element
 
 SLICE_ELEMENTS = 32
 ELEMENT_FACTOR = 4
+# Of the yardstick's rounding noise, float64's is about 2^-29.
+NOISE_RATIO = 2.0**-20
 
 Block = tuple[slice, slice]
 
@@ -105,7 +107,9 @@ class FloatingTarget(Target):
         self.counts = xp.clip(counts, 1, None)
         rms = xp.sqrt(squares / self.counts)
         least = float(xp.median(rms[rms > 0])) if self.norm else zero_limit() / (ELEMENT_FACTOR * kind.tolerance)
-        self.scale = xp.clip(rms, least, None)
+        # A slice that cancels to nothing has the rounding errors of its neighbours.
+        beside = xp.maximum(xp.concatenate([rms[1:], rms[-1:]]), xp.concatenate([rms[:1], rms[:-1]]))
+        self.scale = xp.clip(xp.where(rms < NOISE_RATIO * least, beside, rms), least, None)
 
     def _differences(self, got: Array, block: Block) -> tuple[Array, Array, Array]:
         """The signed differences and the truth, each zero where not finite, and where the two disagree on that."""

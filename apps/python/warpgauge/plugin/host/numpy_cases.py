@@ -59,7 +59,7 @@ class NumpyCase(Case):
 
     def _answers(self, inputs: Arrays) -> Iterator[Answer]:
         floating = [name for name, tensor in self.op.inputs.items() if not is_integer(tensor)]
-        truths, yardsticks = self._results(inputs, np.float64), self._results(inputs, np.float32)
+        truths, yardsticks = self._results(inputs, np.float64), self._results(self.for_yardstick(inputs), np.float32)
         limit = zero_limit(inputs[name] for name in floating)
         # The program's buffers are only lent, and ties may be asked for later.
         has_exact = any(map(is_integer, self.op.outputs.values()))

@@ -1,21 +1,20 @@
 """The verdict on one output of a plug-in's operator. docs/checking.md states the rule."""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
 from .arrays import Array, blocks_of, count_of, finite_rms, library_of
 from .facts import Element, element, program
-from .measures import SLICE_ELEMENTS, Errors, ExactTarget, FloatingTarget
+from .measures import NOISE_RATIO, SLICE_ELEMENTS, Errors, ExactTarget, FloatingTarget
 
 MOST_ALLOWED = 0.25
 SMALL_OUTPUT = 1 << 14
-# The worst element scatters widely between two right computations, as does every error of a small output. For those the
-# yardstick counts double.
-SCATTER = 2
-# Of the yardstick's rounding noise, float64's is about 2^-29.
-NOISE_RATIO = 2.0**-20
+# The worst slice and element scatter widely between two right computations, as does every error of a small output. So
+# the yardstick counts more there.
+SCATTER = {"tensor": 1, "slice": 2, "element": 4}
+SCATTER_OF_SMALL = SCATTER | {"tensor": 2}
 
 
 @dataclass(frozen=True)
@@ -84,18 +83,18 @@ class FloatingStandard:
         pairs = zip(blocks_of(self.target.truth), blocks_of(other.target.truth), strict=True)
         return all(bool(((one == two) | ((one != one) & (two != two))).all()) for one, two in pairs)
 
-    def _allowed(self, tolerance: float, factor: float, doubled: Container[str] = ()) -> dict[str, float]:
+    def _allowed(self, tolerance: float, factor: float, scatter: Mapping[str, int]) -> dict[str, float]:
         errors = self.yardstick.measures.items()
-        return {name: max(tolerance, factor * error * (SCATTER if name in doubled else 1)) for name, error in errors}
+        return {name: max(tolerance, factor * error * scatter.get(name, 1)) for name, error in errors}
 
     def judge(self, got: Array, terms: Terms) -> Finding:
-        errors, allowed = self.target.errors(got), self._allowed(terms.tolerance, terms.factor)
+        errors, allowed = self.target.errors(got), self._allowed(terms.tolerance, terms.factor, {})
         if errors.misplaced and not self.yardstick.misplaced:
             return Finding(errors.tensor, math.inf, lambda: self.target.mismatch(got, math.inf, True, *self._names))
         if self.yardstick.misplaced or max(allowed.values()) > max(MOST_ALLOWED, terms.tolerance):
             return Finding(undecided=self._weakness())
-        doubled = list(allowed) if terms.is_last_word else ["element"]
-        allowed = self._allowed(terms.tolerance, terms.factor, doubled)
+        scatter = SCATTER_OF_SMALL if terms.is_last_word else SCATTER
+        allowed = self._allowed(terms.tolerance, terms.factor, scatter)
         share, measure = max((errors.measures[name] / allowed[name], name) for name in allowed)
         bias = {"errors": errors.signed, "squares": errors.squares, "magnitudes": self.target.magnitudes}
         if share <= 1:
@@ -104,7 +103,7 @@ class FloatingStandard:
         def mismatch() -> str:
             place = self.target.mismatch(got, allowed[measure], measure == "element", *self._names)
             figures = f"its {measure} error is {errors.measures[measure]:.2g}, where {allowed[measure]:.2g} is allowed"
-            return f"{place}; {figures}{self._remedies(errors, terms, doubled)}"
+            return f"{place}; {figures}{self._remedies(errors, terms, scatter)}"
 
         is_gross = errors.tensor > MOST_ALLOWED and self.target.finite_count >= SLICE_ELEMENTS
         return Finding(errors.tensor, share, mismatch, may_be_chance=self.is_small and not is_gross)
@@ -118,9 +117,9 @@ class FloatingStandard:
         fault = "has NaNs or infinities in other places than" if self.yardstick.misplaced else f"is {worst:.2g} off"
         return f"the case decides nothing: the reference's own {self.name} {fault} the truth"
 
-    def _remedies(self, errors: Errors, terms: Terms, doubled: list[str]) -> str:
+    def _remedies(self, errors: Errors, terms: Terms, scatter: Mapping[str, int]) -> str:
         def mends(wider: float) -> bool:
-            allowed = self._allowed(wider, terms.factor, doubled)
+            allowed = self._allowed(wider, terms.factor, scatter)
             return wider > terms.tolerance and all(errors.measures[name] <= allowed[name] for name in allowed)
 
         text = "; --allow tf32 would accept it" if self.kind.name == "fp32" and mends(program.tf32_tolerance) else ""

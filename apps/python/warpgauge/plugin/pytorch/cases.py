@@ -210,7 +210,7 @@ class TorchCase(Case):
 
         limit = cache(lambda: zero_limit(x for x in inputs().values() if x.dtype in (*NARROW, torch.float64)))
         with blaming("reference"):
-            truths, yardsticks = self.solver.truth(inputs), self.solver.as_written(inputs)
+            truths, yardsticks = self.solver.truth(inputs), self.solver.as_written(lambda: self.for_yardstick(inputs()))
         self.checked, self.uses_tf32 = self.solver.checked, self.reference.uses_tf32
         for name in self.solver.like:
             truth, yardstick = _real(truths.pop(name)), _real(yardsticks.pop(name))
