@@ -147,7 +147,7 @@ void add_run_options(CLI::App& verb, RunRequest& request) {
       "--no-guards", [&] { options.trial.guarded = false; },
       "Allocate exact sizes, so that a sanitizer sees over-reads");
   verb.add_flag("--small", request.selection.small,
-                "Shrink the inputs of KernelBench problems until they are quick to check");
+                "Shrink KernelBench problems until they are quick to check, and take one test of GPU MODE's");
   add_case_options(verb, request.selection);
 }
 

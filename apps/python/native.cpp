@@ -221,16 +221,15 @@ void define_functions(nb::module_& module) {
         return rwkv7_forward(with_workspace, stream);
       },
       [](const Rwkv7Forward& args) { return rwkv7_forward_workspace(args.in); });
-  module.def("rwkv7_checkpoint_bytes",
-             [](int dtype, int keys, int values, int algorithm, int64_t sequences, int64_t tokens) {
-               return rwkv7_checkpoint_bytes({.dtype = static_cast<DType>(dtype),
-                                              .sequences = sequences,
-                                              .tokens = tokens,
-                                              .heads = 1,
-                                              .key_dim = keys,
-                                              .value_dim = values,
-                                              .algorithm = static_cast<Rwkv7Algorithm>(algorithm)});
-             });
+  module.def("rwkv7_checkpoint_bytes", [](int dtype, int keys, int values, int algorithm, int64_t tokens) {
+    return rwkv7_checkpoint_bytes({.dtype = static_cast<DType>(dtype),
+                                   .sequences = 1,
+                                   .tokens = tokens,
+                                   .heads = 1,
+                                   .key_dim = keys,
+                                   .value_dim = values,
+                                   .algorithm = static_cast<Rwkv7Algorithm>(algorithm)});
+  });
   define(module, "rwkv7_backward", read_rwkv7_backward, rwkv7_backward, rwkv7_backward_workspace);
 }
 

@@ -21,6 +21,13 @@ class Ring {
     __syncthreads();
   }
 
+  // A copy in registers of its own. Shared with another role's, a value is spilled for both if either is short of room.
+  __device__ Ring own() const {
+    Ring copy = *this;
+    copy.at_ = pinned(at_), copy.bytes_ = pinned(bytes_), copy.end_ = pinned(end_);
+    return copy;
+  }
+
   // nvcc 13.0 hangs on __cvta_shared_to_generic here.
   __device__ Target& slot() const {
     return *reinterpret_cast<Target*>(dynamic_shared<char>() + (at_ - shared_address(dynamic_shared<char>())));

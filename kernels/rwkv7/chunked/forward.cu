@@ -27,7 +27,7 @@ class Consumer {
                       State<S>& state, Duties duties)
       : p_(p),
         state_(state),
-        ring_(ring),
+        ring_(ring.own()),
         cursor_(segment.cursor(first_chunk)),
         writer_(Writer(segment.head.row_step, p.in.value_dim, S::first_value()).pin()),
         checkpoints_(p.in, p.checkpoints.data, segment, first_chunk, duties.saved_parts),

@@ -27,18 +27,18 @@ def state_shape(r: Tensor, v: Tensor, cu_seqlens: Tensor | None) -> tuple[int, .
 
 
 @cache
-def _checkpoint_rates(dtype: torch.dtype, keys: int, values: int, recurrent: bool) -> tuple[int, int]:
-    """A head's bytes for every 32 tokens and for every sequence, so that sizes can stay symbolic."""
-    sizes = (TYPE_CODES[dtype], keys, values, RECURRENT * recurrent)
-    return native.rwkv7_checkpoint_bytes(*sizes, 0, 32), native.rwkv7_checkpoint_bytes(*sizes, 1, 0)
-
-
-def _new_checkpoints(r: Tensor, v: Tensor, cu_seqlens: Tensor | None, recurrent: bool) -> Tensor:
-    sequences, heads, keys, values = state_shape(r, v, cu_seqlens)
-    per_tokens, per_sequence = _checkpoint_rates(r.dtype, int(keys), int(values), recurrent)
-    return r.new_empty(
-        heads * ((r.shape[0] * r.shape[1] + 31) // 32 * per_tokens + sequences * per_sequence), dtype=torch.uint8
+def _checkpoint_rate(dtype: torch.dtype, keys: int, values: int, recurrent: bool) -> int:
+    """A head's bytes for every 32 tokens, so that sizes can stay symbolic."""
+    spans = 1 << 10
+    return -(
+        -native.rwkv7_checkpoint_bytes(TYPE_CODES[dtype], keys, values, RECURRENT * recurrent, 32 * spans) // spans
     )
+
+
+def _new_checkpoints(r: Tensor, v: Tensor, recurrent: bool) -> Tensor:
+    batch, tokens, heads, keys = r.shape
+    rate = _checkpoint_rate(r.dtype, int(keys), int(v.shape[3]), recurrent)
+    return r.new_empty(heads * (batch * tokens // 32 + 2) * rate, dtype=torch.uint8)
 
 
 def _aligned(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
@@ -113,7 +113,7 @@ def _forward_outputs(r: Tensor, _w: Tensor, _k: Tensor, v: Tensor, *others: Any)
 
 
 def _saving_outputs(*arguments: Any) -> Tensors:
-    return *_forward_outputs(*arguments), _new_checkpoints(arguments[0], arguments[3], arguments[7], arguments[12])
+    return *_forward_outputs(*arguments), _new_checkpoints(arguments[0], arguments[3], arguments[12])
 
 
 def _launch_forward(arguments: tuple[Any, ...], o: Tensor, state: Tensor, checkpoints: Tensor | None = None) -> None:

@@ -12,6 +12,7 @@ from .facts import Element
 
 SLICE_ELEMENTS = 32
 ELEMENT_FACTOR = 4
+NEIGHBOURS = 4  # Slices on either side.
 # Of the yardstick's rounding noise, float64's is about 2^-29.
 NOISE_RATIO = 2.0**-20
 
@@ -108,7 +109,10 @@ class FloatingTarget(Target):
         rms = xp.sqrt(squares / self.counts)
         least = float(xp.median(rms[rms > 0])) if self.norm else zero_limit() / (ELEMENT_FACTOR * kind.tolerance)
         # A slice that cancels to nothing has the rounding errors of its neighbours.
-        beside = xp.maximum(xp.concatenate([rms[1:], rms[-1:]]), xp.concatenate([rms[:1], rms[:-1]]))
+        beside = rms
+        for _ in range(NEIGHBOURS):
+            beside = xp.maximum(beside, xp.concatenate([beside[1:], beside[-1:]]))
+            beside = xp.maximum(beside, xp.concatenate([beside[:1], beside[:-1]]))
         self.scale = xp.clip(xp.where(rms < NOISE_RATIO * least, beside, rms), least, None)
 
     def _differences(self, got: Array, block: Block) -> tuple[Array, Array, Array]:
