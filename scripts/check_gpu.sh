@@ -13,7 +13,8 @@ fixtures=(data "$@")
 read -ra families <<<"${FAMILIES:-softmax topk router sse rwkv7}"
 program=$build/warpgauge
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# A stage that fails or is cut short leaves results/ alone, and what it had measured is kept.
+trap '[[ -f $scratch/new.csv ]] && echo "The unfinished rows are in $scratch/new.csv" >&2 || rm -rf "$scratch"' EXIT
 
 stage_build() { WARPGAUGE_TARGET=all scripts/build.sh; }
 

@@ -118,21 +118,23 @@ def peers_table(only_headlines: bool) -> str:
     return table("Op|Case|Type|Ours, µs|Fastest peer|Its µs|Speed-up", lines)
 
 
-def rewrite(path: Path, name: str, contents: str) -> None:
+def rewrite(path: Path, name: str, contents: str, heading: str = "") -> None:
     opening, closing = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
     before, rest = path.read_text().split(opening)
     partial = path.with_suffix(".tmp")
-    partial.write_text(before + opening + contents + rest[rest.index(closing) :])
+    partial.write_text(
+        before + opening + (f"### {heading}\n\n" if heading else "") + contents + rest[rest.index(closing) :]
+    )
     partial.replace(path)
 
 
 def main() -> None:
     refuse_outdated_rows()
     page = ROOT / "docs/results.md"
-    rewrite(page, "standard cases", shares_table("h100.csv"))
-    rewrite(page, "random shapes", shares_table("h100-sweep.csv"))
-    rewrite(page, "baselines", baselines_table())
-    rewrite(page, "peers", peers_table(only_headlines=False))
+    rewrite(page, "standard cases", shares_table("h100.csv"), "Large standard cases")
+    rewrite(page, "random shapes", shares_table("h100-sweep.csv"), "Random shapes")
+    rewrite(page, "baselines", baselines_table(), "Baselines, on one small case")
+    rewrite(page, "peers", peers_table(only_headlines=False), "Peers")
     rewrite(ROOT / "README.md", "headlines", peers_table(only_headlines=True))
 
 

@@ -68,7 +68,7 @@ __global__ void forward_kernel(const __grid_constant__ Rwkv7Forward p, float* st
   float* state = state_of(states, p.in, blockIdx.x);
   stepper.copy(state, state_of(p.in.initial_state, p.in, blockIdx.x));
   for (int step = 0; step < stepper.head.length; ++step) {
-    if (p.checkpoints.data != nullptr && step % kInterval == 0)
+    if (p.checkpoints.data != nullptr && step % kInterval == 0 && step > 0)
       stepper.copy(state_of(static_cast<float*>(p.checkpoints.data), p.in, stepper.head.checkpoint(step, kInterval)),
                    state);
     const float o = stepper.advance(step, state, state);
@@ -120,8 +120,9 @@ __global__ void backward_kernel(const __grid_constant__ Rwkv7Backward p, float* 
   stepper.copy(gradient, state_of(p.dfinal_state, p.in, blockIdx.x));
   for (int first = round_up(stepper.head.length, kInterval) - kInterval; first >= 0; first -= kInterval) {
     const int count = min(kInterval, stepper.head.length - first);
-    stepper.copy(state(0), state_of(static_cast<const float*>(p.checkpoints.data), p.in,
-                                    stepper.head.checkpoint(first, kInterval)));
+    stepper.copy(state(0), first == 0 ? state_of(p.in.initial_state, p.in, blockIdx.x)
+                                      : state_of(static_cast<const float*>(p.checkpoints.data), p.in,
+                                                 stepper.head.checkpoint(first, kInterval)));
     for (int token = 0; token + 1 < count; ++token) stepper.advance(first + token, state(token), state(token + 1));
     for (int token = count - 1; token >= 0; --token) step_back(p, stepper, first + token, state(token), gradient);
   }
@@ -135,7 +136,7 @@ int64_t scratch_floats(const Rwkv7Inputs& in) { return in.sequences * in.heads *
 size_t naive_workspace(const Rwkv7Forward& p) { return p.in.sequences * p.in.heads * state_size(p.in) * sizeof(float); }
 
 size_t naive_workspace(const Rwkv7Backward& p) {
-  return (scratch_floats(p.in) + checkpoint_slots(p.in, kInterval) * state_size(p.in)) * sizeof(float);
+  return (scratch_floats(p.in) + checkpoint_slots(p.in, kInterval) * p.in.heads * state_size(p.in)) * sizeof(float);
 }
 
 Status naive(const Rwkv7Forward& p, const Context& context) {

@@ -15,9 +15,14 @@ def emulated(*arguments, **options):
     return warpgauge(*arguments, program=PROGRAM, **options)
 
 
-def test_the_bundled_fixtures_pass():
+@pytest.mark.parametrize("impl", ["tuned", "naive"])
+def test_the_bundled_fixtures_pass(impl):
     files = [path for path in (ROOT / "data").iterdir() if "gpt2_logits" not in path.name]
-    assert counts(emulated("validate", *files, "--impl", "tuned")) == (len(files), 0, 0)
+    assert counts(emulated("validate", *files, "--impl", impl, *(["--once"] if impl == "naive" else []))) == (
+        len(files),
+        0,
+        0,
+    )
 
 
 @pytest.mark.parametrize("family", ["softmax", "topk", "router", "sse"])

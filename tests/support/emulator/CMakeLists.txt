@@ -3,7 +3,7 @@ set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 file(GLOB emulated CONFIGURE_DEPENDS ${kernels}/router/*.cu ${kernels}/softmax/*.cu ${kernels}/sse/*.cu ${kernels}/topk/*.cu
      ${kernels}/rwkv7/*.cu ${kernels}/rwkv7/*/*.cu ${kernels}/select/*.cu
      ${kernels}/baselines/router_naive.cu ${kernels}/baselines/sse_naive.cu
-     ${kernels}/baselines/topk_naive.cu)
+     ${kernels}/baselines/topk_naive.cu ${kernels}/baselines/rwkv7_naive.cu ${kernels}/baselines/softmax_naive.cu)
 list(FILTER emulated EXCLUDE REGEX "/all_gather\\.cu$")
 set_source_files_properties(${emulated} PROPERTIES LANGUAGE CXX)
 add_library(emulated_kernels OBJECT ${emulated})
