@@ -113,5 +113,5 @@ def test_one_narrow_input_does_not_round_the_others():
 def test_saved_checkpoints_follow_the_tokens(sequences):
     inputs = [torch.empty(1, 16384, 32, 64, dtype=torch.bfloat16, device="meta") for _ in range(6)]
     offsets = torch.empty(sequences + 1, dtype=torch.int64, device="meta")
-    checkpoints = torch.ops.warpgauge.rwkv7_saving(*inputs, None, offsets, True, 1.0, False, False, False)[2]
+    checkpoints = torch.ops.warpgauge.rwkv7_checkpointing(*inputs, None, offsets, True, 1.0, False, False, False)[2]
     assert 1 < checkpoints.numel() / (16384 // 16 * 32 * 64 * 64 * 2) < 1.03

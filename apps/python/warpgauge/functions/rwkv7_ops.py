@@ -30,9 +30,8 @@ def state_shape(r: Tensor, v: Tensor, cu_seqlens: Tensor | None) -> tuple[int, .
 def _checkpoint_rate(dtype: torch.dtype, keys: int, values: int, recurrent: bool) -> int:
     """A head's bytes for every 32 tokens, so that sizes can stay symbolic."""
     spans = 1 << 10
-    return -(
-        -native.rwkv7_checkpoint_bytes(TYPE_CODES[dtype], keys, values, RECURRENT * recurrent, 32 * spans) // spans
-    )
+    total = native.rwkv7_checkpoint_bytes(TYPE_CODES[dtype], keys, values, RECURRENT * recurrent, 32 * spans)
+    return -(-total // (16 * spans)) * 16  # Under vmap, each slice of a stack must be aligned.
 
 
 def _new_checkpoints(r: Tensor, v: Tensor, recurrent: bool) -> Tensor:
@@ -211,8 +210,9 @@ forward = define(
     save=_save,
     gradients=_gradients,
 )
+# torch.compile's cache on disk knows an op by its name, so other sizes of checkpoints need another name.
 forward_saving = define(
-    "rwkv7_saving",
+    "rwkv7_checkpointing",
     f"({SEQUENCES}, {OPTIONS}, bool output_final_state, bool recurrent) -> (Tensor, Tensor, Tensor)",
     _run_saving,
     _saving_outputs,
