@@ -284,7 +284,7 @@ Plan plan(const Rwkv7Backward& args, const Device& device) {
     return recurrent_plan(in, 2, device);
   const Config config = config_for(in);
   Plan chosen =
-      chunked_plan(in, backward_split(in, device), backward_room(config), {config.backward_slot_bytes()}, device);
+      chunked_plan(in, backward_split(in, device), backward_room(config), {config.carry_slot_bytes()}, device);
   const Crew relay = relay_crew(config, device);
   const bool is_brief = in.sequences * in.heads > device.multiprocessors && in.tokens < kShortestRelay * in.sequences &&
                         !chosen.split.in_series() && !device.batch_invariant;

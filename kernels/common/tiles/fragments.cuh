@@ -41,6 +41,15 @@ __device__ inline float wide_power_of_two(int exponent) {
   return power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
 }
 
+// Two elements times a power of two, by which bf16 can be multiplied while it is packed.
+template <class T>
+__device__ float2 unpack_scaled(uint32_t word, float factor) {
+  if constexpr (kIsBf16<T>)
+    return unpack_pair<T>(bit_cast<uint32_t>(__hmul2(bit_cast<Pair<T>>(word), __float2bfloat162_rn(factor))));
+  else
+    return unpack_pair<T>(word) * factor;
+}
+
 // Of numbers that are not negative. NaN is the largest.
 __device__ inline float warp_largest(float magnitude) {
   return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(magnitude)));
@@ -168,6 +177,7 @@ __device__ Operand<kParts> load_operand(const void* square, const int (&offsets)
 // Sixteen tokens by kCols channels, row-major.
 template <int kCols, int kParts>
 struct alignas(16) Tile {
+  static constexpr int kPitch = 2 * (kCols + 8);
   uint16_t data[kParts][kSquareSide][kCols + 8];
 
   template <Side kSide, Turn kTurn = Turn::none, int kLoaded = kParts>
@@ -180,11 +190,17 @@ struct alignas(16) Tile {
     return load_matrices(&data[0][lane_id() / 8][lane_id() % 8 * 8] + first_token * (kCols + 8) + first_col);
   }
 
-  __device__ void store_pair(int token, int col, float2 pair) {
-    uint32_t words[2];
-    split<kParts>(pair, words[0], words[1]);
+  // What `load_pairs` loads.
+  __device__ void store_pairs(int first_token, int first_col, const Operand<kParts>& pairs) {
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) *reinterpret_cast<uint32_t*>(&data[part][token][col]) = words[part];
+    for (int part = 0; part < kParts; ++part)
+      store_matrices<16, kPitch, 2 * kPitch>(&data[part][first_token][first_col], pairs.words[part], lane_id());
+  }
+
+  __device__ void store(int first_col, const Operand<kParts>& square) {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part)
+      store_matrices<kPitch, 8 * kPitch, 16>(&data[part][0][first_col], square.words[part], lane_id());
   }
 };
 
@@ -200,7 +216,7 @@ struct alignas(16) Block {
 
   __device__ void store(const Operand<kParts>& operand) {
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) store_matrices(words[part], operand.words[part], lane_id());
+    for (int part = 0; part < kParts; ++part) store_matrices<16, 128, 256>(words[part], operand.words[part], lane_id());
   }
 };
 

@@ -54,14 +54,19 @@ __device__ uint4 load_matrices(const void* row) {
   return words;
 }
 
-__device__ inline void store_matrices(uint32_t (&to)[4][32], const uint32_t (&from)[4], int lane) {
+// Matrix i starts i % 2 * kDown + i / 2 * kAcross bytes after `first`, and its rows are kRow bytes apart.
+template <int kRow, int kDown, int kAcross>
+__device__ void store_matrices(void* first, const uint32_t (&from)[4], unsigned lane) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(to) + 16 * lane),
+  const unsigned matrix = kAcross == 2 * kDown ? lane / 8 * kDown : lane / 8 % 2 * kDown + lane / 16 * kAcross;
+  const unsigned row = kDown == 8 * kRow && kAcross == 2 * kDown ? lane * kRow : matrix + lane % 8 * kRow;
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(first) + row),
                "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
                : "memory");
 #else
+  char* own = static_cast<char*>(first) + lane / 4 * kRow + lane % 4 * 4;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) to[i][lane] = from[i];
+  for (int i = 0; i < 4; ++i) *reinterpret_cast<uint32_t*>(own + i % 2 * kDown + i / 2 * kAcross) = from[i];
 #endif
 }
 

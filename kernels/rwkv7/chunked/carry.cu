@@ -9,12 +9,12 @@ namespace {
 
 template <class S>
 __device__ void carry_through(const Rwkv7Inputs& in, const void* d_o, const Segment& segment,
-                              Ring<BackwardSlot<S>> ring, State<S>& gradient) {
+                              Ring<CarrySlot<S>> ring, State<S>& gradient) {
   const Lanes<S::kSize> lanes;
   for (int chunk = segment.chunks - 1; chunk >= 0; --chunk, ring.release(), ring.advance()) {
     const int exponent = gradient.exponent();
     ring.await_full();
-    const BackwardSlot<S>& slot = ring.slot();
+    const CarrySlot<S>& slot = ring.slot();
     const Exponents e = slot.exponents;
     if (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)))
       carry_tokens(in, d_o, segment.cursor(chunk).chunk(), gradient);
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(S::kMostThreads, 1)
 
   const int width = finds_map ? in.key_dim : in.value_dim;
   const int consumers = (width + kChunk - 1) / kChunk;
-  auto* slots = dynamic_shared<BackwardSlot<S>>();
+  auto* slots = dynamic_shared<CarrySlot<S>>();
   if (finds_map) clear_slots(slots, slot_count);
   const Ring ring(slots, slot_count, consumers);
   const int warp = uniform_warp_id();
@@ -70,7 +70,7 @@ Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundarie
     const Crew crew = plan.summary_crew;
     const Grid grid{.blocks = 2 * plan.split.items * plan.split.heads,
                     .threads = (S::kBlocks + crew.producers) * kWarp,
-                    .shared_bytes = crew.slots * plan.config.backward_slot_bytes(),
+                    .shared_bytes = crew.slots * plan.config.carry_slot_bytes(),
                     .early_start = overlaps};
     return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args), plan.split, boundaries, filter,
                   crew.slots);

@@ -30,8 +30,9 @@ struct Config {
   }
   // In floats. Eight avoid bank conflicts, but leave no room for two blocks with two-part operands.
   constexpr int decay_padding() const { return parts == 1 ? 8 : 4; }
+  constexpr int carry_slot_bytes() const { return slot_bytes() + tile_bytes(2); }
   constexpr int backward_slot_bytes() const {
-    return slot_bytes() + tile_bytes(2) + kChunk * (size + decay_padding()) * 4;
+    return carry_slot_bytes() + kChunk * (size + decay_padding()) * 4;
   }
 
   // What the backward kernel's warps hand to each other.

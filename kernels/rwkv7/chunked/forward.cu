@@ -117,6 +117,7 @@ __device__ bool segment_repeats(const Rwkv7Inputs& in, const Segment& segment) {
   constexpr int kMostWindows = 2, kShortestWindow = 512;
   const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
   if (count <= kChunk) return false;
+  prefetch_tokens(in, segment.head, first, min(count, 4 * kChunk));
   const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
   return __syncthreads_or(warp_id() < 2 * windows && repeats(in, segment.head, first + warp_id() / 2 * each, each)) !=
          0;

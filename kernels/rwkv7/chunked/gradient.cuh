@@ -54,7 +54,7 @@ struct Carry {
 
   // `shift` is from gradient_shift_for. Calls `see(block, operand)` for each block of dZ.
   template <class See>
-  __device__ Carry(State<S>& gradient, int shift, const BackwardSlot<S>& slot, const Exponents& e, bool steep,
+  __device__ Carry(State<S>& gradient, int shift, const CarrySlot<S>& slot, const Exponents& e, bool steep,
                    const Lanes<S::kSize>& lanes, See see) {
     gradient.set_shift(shift + kHeldAbove);
     d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, S::first_value()),

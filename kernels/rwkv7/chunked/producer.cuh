@@ -109,21 +109,26 @@ class Converter {
       load_w(w, first, first_col);
       const uint4 a = slot_.a.load_pairs(first, first_col), b = slot_.b.load_pairs(first, first_col),
                   r = slot_.r.load_pairs(first, first_col), k = slot_.k.load_pairs(first, first_col);
-      __syncwarp();
+      Square folded_a, folded_r, folded_b, folded_k;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const auto input = [i](const uint4& words) { return unpack_pair<T>(word_at(words, i)); };
-        slot_.a.store_pair(first + i, col, input(a) * (decay * norms.a));
+        const float2 first_source = unpack_pair<T>(word_at(a, i));
+        folded_a.pairs[i] = first_source * (decay * norms.a);
         bits = bits + w[i] * kLog2E;
         decay = {fast_exp2(bits.x), fast_exp2(bits.y)};
         const float2 growth{fast_exp2(-bits.x), fast_exp2(-bits.y)};
-        float2 whole_b = input(b);
-        if (gated) whole_b = whole_b * input(a);
-        slot_.r.store_pair(first + i, col, input(r) * (decay * norms.r));
-        slot_.b.store_pair(first + i, col, whole_b * (growth * norms.b));
-        slot_.k.store_pair(first + i, col, input(k) * (growth * norms.k));
-        if constexpr (Target::kForBackward) slot_.decay.store_pair(first + i, col, decay);
+        float2 whole_b = unpack_scaled<T>(word_at(b, i), norms.b);
+        if (gated) whole_b = whole_b * first_source;
+        folded_r.pairs[i] = unpack_pair<T>(word_at(r, i)) * (decay * norms.r);
+        folded_b.pairs[i] = whole_b * growth;
+        folded_k.pairs[i] = unpack_scaled<T>(word_at(k, i), norms.k) * growth;
+        if constexpr (Target::kKeepsDecay) slot_.decay.store_pair(first + i, col, decay);
       }
+      __syncwarp();
+      slot_.a.store_pairs(first, first_col, Op::from(folded_a));
+      slot_.r.store_pairs(first, first_col, Op::from(folded_r));
+      slot_.b.store_pairs(first, first_col, Op::from(folded_b));
+      slot_.k.store_pairs(first, first_col, Op::from(folded_k));
     }
     slot_.late_decay.pair(col) = decay;
     return fminf(bits.x, bits.y);

@@ -85,7 +85,7 @@ inline constexpr int kLeastExponent = -150;
 // The inputs land in the tiles that they turn into. Those of a stepwise chunk hold nothing of use.
 template <class S>
 struct Slot {
-  static constexpr bool kForBackward = false;
+  static constexpr bool kForBackward = false, kKeepsDecay = false;
   Tile<S::kSize, S::kParts> a, r, b, k;
   Tile<S::kSize, 1> v;  // Always in the inputs' type.
   union {
@@ -109,10 +109,16 @@ struct Slot {
   }
 };
 
+// Enough to carry the state's gradient.
 template <class S>
-struct BackwardSlot : Slot<S> {
+struct CarrySlot : Slot<S> {
   static constexpr bool kForBackward = true;
   Tile<S::kSize, 1> d_o;
+};
+
+template <class S>
+struct BackwardSlot : CarrySlot<S> {
+  static constexpr bool kKeepsDecay = true;
   DecayTile<S::kSize, Config{S::kSize, S::kParts}.decay_padding()> decay;  // exp(g), or exp(w) if steep
 };
 

@@ -44,15 +44,26 @@ class SteepFold {
   template <class Target>
   __device__ Square fold(Target& slot, const Lanes<S::kSize>& lanes, int first_col, const Square& w, const Norms& norms,
                          bool gated) {
-    const auto input = [&](const auto& tile) {
-      return tile.template load<Side::left, Turn::none, 1>(lanes, first_col).template values<typename S::T>();
+    const auto input = [&](const auto& tile) { return tile.template load<Side::left, Turn::none, 1>(lanes, first_col); };
+    const auto scaled = [](const Operand<1>& raw, float factor) {
+      return Square::from([&](int i) { return unpack_scaled<T>(raw.words[0][i], factor); });
     };
-    Square a = input(slot.a), r = input(slot.r) * norms.r, b = input(slot.b), k = input(slot.k) * norms.k;
-    b = (gated ? b * a : b) * norms.b;
+    Square a = input(slot.a).template values<T>(), r = input(slot.r).template values<T>() * norms.r,
+           b = scaled(input(slot.b), norms.b), k = scaled(input(slot.k), norms.k);
+    if (gated) b = b * a;
     a = a * norms.a;
-    add_level(0, a, r, b, k);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const auto add_dot = [&](float& sum, float2 other) {
+        sum = fmaf(r.pairs[i].x, other.x, fmaf(r.pairs[i].y, other.y, sum));
+      };
+      add_dot(diagonal_[i % 2].x, b.pairs[i]), add_dot(diagonal_[i % 2].y, k.pairs[i]);
+    }
     Square whole = Square::from([&](int i) { return float2{fast_exp(w.pairs[i].x), fast_exp(w.pairs[i].y)}; });
-    if constexpr (Target::kForBackward) store(slot.decay, first_col, whole);
+    if constexpr (Target::kKeepsDecay) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) slot.decay.store_pair(Square::row(i), first_col + Square::col(i), whole.pairs[i]);
+    }
     r = r * whole;
     const auto join = [&](int i, bool is_late, float2 other) {
       if (is_late)
@@ -60,9 +71,11 @@ class SteepFold {
       else
         b.pairs[i] = b.pairs[i] * other, k.pairs[i] = k.pairs[i] * other;
     };
-#pragma unroll 1
-    for (int half = 1; half < kChunk / 2; half *= 2) {
-      add_level(half, a, r, b, k);
+#pragma unroll
+    for (int level = 0; level < kLevels; ++level) {
+      const int half = 1 << level;
+#pragma unroll
+      for (int late = 0; late < 2; ++late) add_product(within_[level][late], stacked(r, a, late), stacked(b, k, late));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float2 other{__shfl_xor_sync(kAllLanes, whole.pairs[i].x, 4 * half),
@@ -75,46 +88,43 @@ class SteepFold {
 #pragma unroll
     for (int i = 0; i < 4; ++i) join(i, i % 2 == 1, whole.pairs[i ^ 1]);
     __syncwarp();
-    store(slot.a, first_col, a), store(slot.r, first_col, r), store(slot.b, first_col, b), store(slot.k, first_col, k);
+    slot.a.store(first_col, Op::from(a)), slot.r.store(first_col, Op::from(r));
+    slot.b.store(first_col, Op::from(b)), slot.k.store(first_col, Op::from(k));
     return Square::from([&](int i) { return whole.pairs[i] * whole.pairs[i ^ 1]; });
   }
 
   __device__ Products products() const {
     const auto whole = [&](int quarter) {
-      return Square{{within_[0].pairs[quarter], across_.pairs[quarter], {}, within_[1].pairs[quarter]}};
+      return Square{{within(0, quarter), across_.pairs[quarter], {}, within(1, quarter)}};
     };
     return {.ab = whole(1), .ak = whole(3), .rb = whole(0), .rk = whole(2)};
   }
 
  private:
+  using T = typename S::T;
   using Op = Operand<S::kParts>;
-
-  template <class Tile>
-  __device__ static void store(Tile& tile, int first_col, const Square& square) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) tile.store_pair(Square::row(i), first_col + Square::col(i), square.pairs[i]);
-  }
+  static constexpr int kLevels = 3;  // Within a half of the chunk.
 
   // One half of the tokens of two operands.
   __device__ static Op stacked(const Square& top, const Square& bottom, int late) {
     return Op::from({{top.pairs[late], bottom.pairs[late], top.pairs[late + 2], bottom.pairs[late + 2]}});
   }
 
-  __device__ void add_level(int half, const Square& a, const Square& r, const Square& b, const Square& k) {
-    const bool takes_x = meet_at(half, lane_row(), lane_col()), takes_y = meet_at(half, lane_row(), lane_col() + 1);
+  // Each entry comes from the level at which its tokens meet. A has no diagonal.
+  __device__ float2 within(int late, int quarter) const {
+    const float own = quarter % 2 == 1 ? 0 : lanes_sum(quarter == 0 ? diagonal_[late].x : diagonal_[late].y, 4);
+    float2 pair{own, own};
 #pragma unroll
-    for (int late = 0; late < 2; ++late) {
-      const Square level = product(stacked(r, a, late), stacked(b, k, late));
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (takes_x) within_[late].pairs[i].x += level.pairs[i].x;
-        if (takes_y) within_[late].pairs[i].y += level.pairs[i].y;
-      }
+    for (int level = 0; level < kLevels; ++level) {
+      if (meet_at(1 << level, lane_row(), lane_col())) pair.x = within_[level][late].pairs[quarter].x;
+      if (meet_at(1 << level, lane_row(), lane_col() + 1)) pair.y = within_[level][late].pairs[quarter].y;
     }
+    return pair;
   }
 
   // R above A, times B beside K: within each half of the chunk, and from the early half to the late.
-  Square within_[2], across_;
+  Square within_[kLevels][2], across_;
+  float2 diagonal_[2] = {};  // This lane's share of r b and r k, for its token in each half.
 };
 
 struct SteepChunk {

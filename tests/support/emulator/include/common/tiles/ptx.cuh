@@ -38,9 +38,11 @@ uint4 load_matrices(const void* row) {
   return {word(0), word(1), word(2), word(3)};
 }
 
-inline void store_matrices(uint32_t (&to)[4][32], const uint32_t (&from)[4], int lane) {
+template <int kRow, int kDown, int kAcross>
+void store_matrices(void* first, const uint32_t (&from)[4], unsigned lane) {
   __syncwarp();
-  for (int i = 0; i < 4; ++i) to[i][lane] = from[i];
+  char* own = static_cast<char*>(first) + lane / 4 * kRow + lane % 4 * 4;
+  for (int i = 0; i < 4; ++i) std::memcpy(own + i % 2 * kDown + i / 2 * kAcross, &from[i], 4);
 }
 
 inline uint32_t transposed(uint32_t pair) {
