@@ -3,12 +3,10 @@
 
 #include "rwkv7/chunked/rounds.cuh"
 #include "rwkv7/plan.h"
-#include "rwkv7/problem.cuh"
+#include "rwkv7/traces.cuh"
 
 namespace warpgauge::rwkv7 {
 
-// The recurrent kernels keep an fp32 state every 32 tokens.
-inline constexpr int kSegment = 32;
 inline constexpr int kSharedOnEveryGpu = kLeastSharedBytes - kStaticShared;
 
 Status launch_decode(const Rwkv7Forward& args, Stream stream);
@@ -24,17 +22,25 @@ namespace recurrent {
 Status launch_forward(const Rwkv7Forward& args, RecurrentLayout layout, Stream stream);
 // Makes the checkpoints unless they are `saved`, and takes as many heads at a time as the scratch has room for.
 Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, Workspace scratch, Stream stream);
-size_t scratch_per_head(const Rwkv7Inputs& in);
+// Its two launches. With `saved`, the states' checkpoints are there already.
+Status launch_sweeps(const Rwkv7Backward& args, bool saved, const Traces& traces, RecurrentLayout layout,
+                     Stream stream);
+// A head whose verdict finds nothing gets products of 11 bits. Without verdicts, none does.
+Status launch_rows(const Rwkv7Backward& args, const Traces& traces, const chunked::HeadVerdict* verdicts,
+                   Stream stream);
 
 }  // namespace recurrent
 
 namespace chunked {
 
 Status launch_screening(const Rwkv7Inputs& in, HeadVerdict* verdicts, Stream stream);
-Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, Stream stream);
-// Unless the checkpoints are `saved`, the stream's previous kernel makes them.
-Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, void* scratch,
-                       Stream stream);
+// Wide heads fill the traces, if there are any.
+Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, const Traces& traces,
+                      Stream stream);
+// Unless the checkpoints are `saved`, the stream's previous kernel makes them. Wide heads get only dv, the initial
+// state's gradient and the traces.
+Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, const Traces& traces,
+                       void* scratch, Stream stream);
 
 }  // namespace chunked
 }  // namespace warpgauge::rwkv7

@@ -20,6 +20,7 @@ struct Room {
 };
 
 Room backward_room(Config config) {
+  if (config.is_wide()) return {config.carry_slot_bytes()};
   return {config.backward_slot_bytes(), config.exchange_bytes(), chunked::kBackwardProducers,
           kFewestPairedBackwardProducers};
 }
@@ -110,7 +111,8 @@ struct Work {
 };
 
 CostModel model_for(const Rwkv7Inputs& in, ChunkCost main, ChunkCost summary, const Device& device) {
-  return {main, summary, config_for(in).size == 64, device.multiprocessors,
+  const Config config = config_for(in);
+  return {main, summary, config.size == 64, std::max(device.multiprocessors / config.slices(), 1),
           static_cast<double>(device.memory_bytes_per_cycle)};
 }
 
@@ -124,11 +126,11 @@ TimeSplit split_for(const Rwkv7Inputs& in, ChunkCost main, ChunkCost summary, do
   const Work work(in);
   const bool packed = work.packed;
   const int64_t heads = work.heads, length = work.length, chunks = work.chunks;
-  const bool few = heads <= device.multiprocessors;
-  if (!few && (packed || heads > kMostInSeries * device.multiprocessors)) return whole;
+  const bool few = heads <= model.multiprocessors;
+  if (!few && (packed || config_for(in).is_wide() || heads > kMostInSeries * device.multiprocessors)) return whole;
   if (packed && in.sequences * heads > device.multiprocessors && length < kShortestCutPacking) return whole;
   const int64_t most = std::min<int64_t>(length / kShortestSegment,
-                                         few ? kMostSplitBlocksEach * device.multiprocessors / heads : kMostInSeries);
+                                         few ? kMostSplitBlocksEach * model.multiprocessors / heads : kMostInSeries);
   const int64_t best =
       cheapest(most, (few ? kSplitBelow : series_below) * model.of(heads, chunks, 1), [&](int64_t segments) {
         return few ? model.of(heads, chunks, segments) : model.in_series(heads, chunks, segments);
@@ -173,7 +175,7 @@ Plan recurrent_plan(const Rwkv7Inputs& in, int directions, const Device& device)
 
 // Uncut heads take longer over their checkpoints, but leave multiprocessors on which the carry runs at the same time.
 bool rebuilds_beside_carry(const Rwkv7Inputs& in, const TimeSplit& backward, const Device& device) {
-  const int64_t spare = device.multiprocessors - in.sequences * in.heads;
+  const int64_t spare = device.multiprocessors / config_for(in).slices() - in.sequences * in.heads;
   if (!device.starts_early || !backward.side_by_side() || spare <= 0) return false;
   const Work work(in);
   const int64_t segments = work.segments(backward);
@@ -205,10 +207,10 @@ size_t TimeSplit::workspace_bytes(const Rwkv7Inputs& in) const {
 Config config_for(const Rwkv7Inputs& in) {
   const int widest = std::max(in.key_dim, in.value_dim);
   // The kernels count quads of elements in 32 bits.
-  if (in.algorithm == Rwkv7Algorithm::recurrent || in.dtype == DType::fp32 || widest > 128 ||
+  if (in.algorithm == Rwkv7Algorithm::recurrent || in.dtype == DType::fp32 ||
       (in.key_dim | in.value_dim) % 8 != 0 || in.heads > 1 << 16 || in.tokens * in.heads * widest >= int64_t{1} << 34)
     return {};
-  return {widest <= 64 ? 64 : 128, in.dtype == DType::bf16 ? 1 : 2};
+  return {widest <= 64 ? 64 : widest <= 128 ? 128 : 256, in.dtype == DType::bf16 ? 1 : 2};
 }
 
 TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device) {
@@ -218,6 +220,7 @@ TimeSplit forward_split(const Rwkv7Inputs& in, const Device& device) {
 
 TimeSplit backward_split(const Rwkv7Inputs& in, const Device& device) {
   const Config config = config_for(in);
+  if (config.is_wide()) return split_for(in, kCarryCost, kCarryCost, kSeriesBelow, device);
   const bool pairs = config == chunked::kRelayConfig && !relay_crew(config, device).relay;
   return split_for(in, pairs ? kPairedBackwardCost : kLoneBackwardCost, kCarryCost, kSeriesBelow, device);
 }
@@ -231,6 +234,7 @@ bool has_second_round(const Rwkv7Inputs& in, const Device& device) {
 }
 
 int second_round_heads(const Rwkv7Inputs& in, const Device& device) {
+  if (config_for(in).is_wide()) return in.heads;
   const int64_t bytes =
       in.tokens / kChunk * in.heads * config_for(in).in_two_parts().checkpoint_bytes(in.key_dim, in.value_dim);
   const bool halves_fill_it = in.sequences * in.heads >= kFewestHeadsForTurns * device.multiprocessors;
@@ -245,7 +249,8 @@ Rwkv7Inputs as_second_round(Rwkv7Inputs in, int first_head, const Device& device
 }
 
 int recurrent_heads_at_once(const Rwkv7Inputs& in, const Device& device) {
-  return has_backward_room(in, device) ? static_cast<int>(ceil_div(in.heads, kHeadsTakingTurns)) : in.heads;
+  const bool is_fallback = has_backward_room(in, device) && !config_for(in).is_wide();
+  return is_fallback ? static_cast<int>(ceil_div(in.heads, kHeadsTakingTurns)) : in.heads;
 }
 
 Plan plan(const Rwkv7Forward& args, const Device& device) {

@@ -37,7 +37,7 @@ Status check_pool(const Rwkv7Forward& args) {
 
 Status cannot_chunk() {
   return unsupported(
-      "the chunked kernels take bf16 or fp16 aligned to 16 bytes, with K and V multiples of 8 up to 128, on a GPU with "
+      "the chunked kernels take bf16 or fp16 aligned to 16 bytes, with K and V multiples of 8, on a GPU with "
       "enough shared memory");
 }
 
@@ -50,26 +50,28 @@ size_t needed_checkpoint_bytes(const Rwkv7Inputs& in) {
   const size_t plain =
       round_up(checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim * sizeof(float) * in.heads, 16);
   const chunked::Config config = config_for(in);
-  return config.size == 0 ? plain
+  return config.size == 0 || config.is_wide() ? plain
                           : std::max<size_t>(plain, checkpoint_slots(in, chunked::kChunk) * in.heads *
                                                         config.checkpoint_bytes(in.key_dim, in.value_dim));
 }
 
 // A model keeps every layer's saved checkpoints at once, so they may take little more than two bytes of each state
-// element for every 16 tokens. Larger ones live only during the backward call.
+// element for every 16 tokens. Larger ones live only during the backward call. So do those of wide heads, whose traces need a pass anyway.
 bool can_save_checkpoints(const Rwkv7Inputs& in) {
   const chunked::Config config = config_for(in);
-  return config.size == 0 || 8 * config.checkpoint_bytes(in.key_dim, in.value_dim) <= 17 * in.key_dim * in.value_dim;
+  return config.size == 0 ||
+         (!config.is_wide() && 8 * config.checkpoint_bytes(in.key_dim, in.value_dim) <= 17 * in.key_dim * in.value_dim);
 }
 
 // The parts of a backward call's workspace, in their order. The two rounds use the first two in turn.
 struct BackwardMemory {
   size_t scratch, checkpoints, verdicts = 0;
+  size_t traces;  // Of the recurrent kernels or of wide heads. They are the start of the scratch.
 
   BackwardMemory(const Rwkv7Inputs& in, bool saved, const Device& device)
-      : scratch(
-            std::max(recurrent_heads_at_once(in, device) * recurrent::scratch_per_head(in), split_bytes(in, device))),
-        checkpoints(saved ? 0 : needed_checkpoint_bytes(in)) {
+      : scratch(split_bytes(in, device)),
+        checkpoints(saved ? 0 : needed_checkpoint_bytes(in)),
+        traces(round_up(recurrent_heads_at_once(in, device) * Traces::bytes_per_head(in), 256)) {
     if (has_second_round(in, device)) {
       for (int first = 0; first < in.heads; first += second_round_heads(in, device)) {
         scratch = std::max(scratch, split_bytes(as_second_round(in, first, device), device));
@@ -77,7 +79,7 @@ struct BackwardMemory {
       }
       verdicts = round_up(in.sequences * in.heads * sizeof(chunked::HeadVerdict), 16);
     }
-    scratch = round_up(scratch, 256);
+    scratch = round_up(config_for(in).is_wide() ? traces + scratch : std::max(traces, scratch), 256);
   }
 
   static size_t split_bytes(const Rwkv7Inputs& in, const Device& device) {
@@ -98,7 +100,7 @@ Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream strea
     case Kernel::few_tokens:
       return launch_few_tokens(args, 0, stream);
     case Kernel::chunked: {
-      const Status status = chunked::launch_forward(args, chosen, {}, stream);
+      const Status status = chunked::launch_forward(args, chosen, {}, {}, stream);
       if (!status.ok() || chosen.split.shortest == 0) return status;
       const Status rest = launch_few_tokens(args, chosen.split.shortest, stream);
       return rest.ok() ? launched("chunked_mixed") : rest;
@@ -110,8 +112,8 @@ Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream strea
 }
 
 // For those heads from `first_head` on that the filter takes.
-Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filter, int first_head, Workspace scratch,
-                    Stream stream) {
+Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filter, int first_head, const Traces& traces, Workspace scratch,
+ Stream stream) {
   const Device& device = current_device();
   Rwkv7Backward planned = p;
   if (filter.is_second_round) planned.in = as_second_round(p.in, first_head, device);
@@ -126,20 +128,28 @@ Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filt
     Plan ahead = filter.is_second_round ? plan(rebuild, device) : plan_rebuild(rebuild, chosen.split, device);
     ahead.split.first_head = first_head;
     rebuild.in = p.in;
-    if (const Status status = chunked::launch_forward(rebuild, ahead, filter, stream); !status.ok()) return status;
+    if (const Status status = chunked::launch_forward(rebuild, ahead, filter, traces, stream); !status.ok()) return status;
   }
-  return chunked::launch_backward(p, saved, chosen, filter, scratch.data, stream);
+  return chunked::launch_backward(p, saved, chosen, filter, traces, scratch.data, stream);
 }
 
-// `own` has room for the second round's checkpoints.
-Status launch_both_rounds(Rwkv7Backward p, bool saved, Workspace scratch, Workspace own, chunked::HeadVerdict* verdicts,
-                          Stream stream) {
-  Status status = chunked::launch_screening(p.in, verdicts, stream);
-  if (status.ok()) status = launch_round(p, saved, {verdicts}, 0, scratch, stream);
-  p.checkpoints = own;
-  for (int first = 0; first < p.in.heads && status.ok(); first += second_round_heads(p.in, current_device())) {
-    if (const Status turn = launch_round(p, false, {verdicts, true}, first, scratch, stream); !turn.ok()) status = turn;
-  }
+Status launch_chunked(Rwkv7Backward p, bool saved, const BackwardMemory& memory, uint8_t* workspace, Stream stream) {
+  const bool is_wide = config_for(p.in).is_wide();
+  const Traces traces = is_wide ? Traces::at(workspace, p.in, 0, p.in.heads) : Traces{};
+  const size_t taken = is_wide ? memory.traces : 0;
+  const Workspace scratch{workspace + taken, memory.scratch - taken};
+  auto* verdicts = memory.verdicts == 0
+                       ? nullptr
+                       : reinterpret_cast<chunked::HeadVerdict*>(workspace + memory.scratch + memory.checkpoints);
+  Status status = verdicts != nullptr ? chunked::launch_screening(p.in, verdicts, stream) : Status{};
+  if (status.ok()) status = launch_round(p, saved, {verdicts}, 0, traces, scratch, stream);
+  const auto follow = [&](auto launch_next) {
+    if (const Status next = status.ok() ? launch_next() : status; !next.ok()) status = next;
+  };
+  p.checkpoints = {workspace + memory.scratch, memory.checkpoints};
+  for (int first = 0; verdicts != nullptr && first < p.in.heads; first += second_round_heads(p.in, current_device()))
+    follow([&] { return launch_round(p, false, {verdicts, true}, first, traces, scratch, stream); });
+  if (is_wide) follow([&] { return recurrent::launch_rows(p, traces, verdicts, stream); });
   return status;
 }
 
@@ -208,17 +218,11 @@ Status rwkv7_backward(const Rwkv7Backward& args, Workspace workspace, Stream str
   Rwkv7Backward p = args;
   const BackwardMemory memory(in, saved, device);
   auto* const start = static_cast<uint8_t*>(workspace.data);
-  const Workspace scratch{start, memory.scratch}, own{start + memory.scratch, memory.checkpoints};
-  if (!saved) p.checkpoints = own;
+  if (!saved) p.checkpoints = {start + memory.scratch, memory.checkpoints};
   Status status = check_workspace(p.checkpoints, needed_checkpoint_bytes(in));
   if (!status.ok()) return status;
-  if (!chunked)
-    status = recurrent::launch_backward(p, saved, chosen, scratch, stream);
-  else if (has_second_round(in, device))
-    status = launch_both_rounds(p, saved, scratch, own,
-                                reinterpret_cast<chunked::HeadVerdict*>(start + memory.scratch + own.bytes), stream);
-  else
-    status = launch_round(p, saved, {}, 0, scratch, stream);
+  status = chunked ? launch_chunked(p, saved, memory, start, stream)
+                   : recurrent::launch_backward(p, saved, chosen, {start, memory.scratch}, stream);
   return guard_offsets(p, status, stream);
 }
 

@@ -211,6 +211,16 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
                              sixteen_bits(random)));
   }
   points.push_back(shape(1, 40, 2, 64, {{"offset", 1}}));
+  // Two blocks share a wide head.
+  for (int64_t values = kTrained; values <= kHalfPadded; ++values) {
+    const int64_t wide = 8 * random.between(17, 32), other = random.pick({8, 72, 128, 136, 200, 256});
+    points.push_back(shape(1, random.between(70, 130), 2, values % 3 == 0 ? other : wide,
+                           {{"values", values}, {"value_dim", values % 3 == 0 ? wide : other}},
+                           values % 4 == 1 ? Element::fp16 : Element::bf16));
+  }
+  for (const int64_t tokens : {0, 16, 32, 33}) points.push_back(shape(2, tokens, 2, 256));
+  for (const int64_t values : {kTrained, kHalfPadded, kMixedDecay})
+    points.push_back(shape(1, random.between(900, 1200), 1, random.pick({136, 192, 256}), {{"values", values}}));
   for (const int64_t head_dim : {64, 128}) points.push_back(shape(3, 9, 50, head_dim, {}, Element::fp16));
   // With more heads than multiprocessors, the chunked kernels divide their work differently.
   for (const int64_t values : {kTrained, kMinusInfDecay}) points.push_back(shape(2, 150, 70, 64, {{"values", values}}));
@@ -266,13 +276,13 @@ std::vector<Point> rwkv7_standard_cases(bool gated, bool backward) {
                             shape(5, 4096, 40, 64),
                             shape(1, 4096, 12, 64),
                             shape(1, 16384, 8, 64),
-                            shape(4, 1024, 16, 96)};
+shape(4, 1024, 16, 96), shape(4, 1024, 16, 256), shape(1, 4096, 8, 192)};
   for (const int64_t values : {kFastDecay, kMixedDecay, kHalfPadded})
     points.push_back(shape(8, 2048, 32, 64, {{"values", values}}));
   points.push_back(shape(8, 2048, 32, 128, {{"values", kFastDecay}}));
   if (backward) {
     points.insert(points.end(),
-                  {shape(8, 4096, 64, 64, {{"saved_checkpoints", 1}}), shape(4, 1024, 16, 256),
+                  {shape(8, 4096, 64, 64, {{"saved_checkpoints", 1}}), shape(8, 4096, 32, 128, {{"saved_checkpoints", 1}}),
                    shape(4, 1024, 32, 64, {}, Element::fp32), shape(1, 16384, 32, 64, {{"sequences", 1000}})});
     return points;
   }

@@ -76,13 +76,18 @@ __device__ inline uint32_t transposed(uint32_t pair) {
   return pair;
 }
 
-// sum += left right^T for 16 x 16 matrices, quarter by quarter.
+// sum += left right^T for 16 x 16 matrices, quarter by quarter. Operands in fp32 have 8 columns, and count as tf32.
 template <class T>
 __device__ void multiply_quarters(float2 (&sum)[4], const uint32_t (&left)[4], const uint32_t (&right)[4]) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     float2 &top = sum[2 * half], &bottom = sum[2 * half + 1];
-    if constexpr (kIsBf16<T>) {
+    if constexpr (sizeof(T) == 4) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
+          "%2, %3};"
+          : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)
+          : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[half]), "r"(right[half + 2]));
+    } else if constexpr (kIsBf16<T>) {
       asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
           "%2, %3};"
           : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)

@@ -90,7 +90,7 @@ __device__ __forceinline__ int carry_for_teams(const Rwkv7Backward& p, const Seg
     } else {
       gradient.set_shift(is_drowned ? shift : 0);
       exchange.hand_over(gradient, is_drowned);
-      carry_tokens(p.in, p.d_o, cursor.chunk(), gradient);
+      carry_tokens(p, true, cursor.chunk(), gradient);
     }
     exchange.publish_exponent(gradient);
     exchange.filled.arrive();
@@ -168,9 +168,9 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
                                   S::kSize == 64 && !kRelay ? 2 : 1)
     backward_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Sources sources, TimeSplit split,
                     Boundaries boundaries, HeadFilter filter, int slot_count, unsigned first_block) {
-  static_assert(sizeof(BackwardSlot<S>) == Config{S::kSize, S::kParts}.backward_slot_bytes());
-  static_assert(sizeof(Exchange<S>) == Config{S::kSize, S::kParts}.exchange_bytes());
-  constexpr int kConsumers = Config{S::kSize, S::kParts}.backward_consumers(kRelay);
+  static_assert(sizeof(BackwardSlot<S>) == S::kConfig.backward_slot_bytes());
+  static_assert(sizeof(Exchange<S>) == S::kConfig.exchange_bytes());
+  constexpr int kConsumers = S::kConfig.backward_consumers(kRelay);
   const Rwkv7Inputs& in = p.in;
   const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x, Direction::backwards));
   if (!filter.takes(segment.head) || !segment.exists()) return await_series(split);
@@ -215,7 +215,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
 
 }  // namespace
 
-Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, void* scratch,
+Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, const Traces& traces, void* scratch,
                        Stream stream) {
   const Boundaries boundaries(args.in, plan.split, scratch);
   if (plan.split.side_by_side()) {
@@ -223,9 +223,10 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
     if (status.ok()) status = launch_scan(args.in, plan.split, boundaries, filter, Direction::backwards, stream);
     if (!status.ok()) return status;
   }
+  if (plan.config.is_wide()) return launch_tracing(args, plan, boundaries, filter, traces, stream);
   const Crew crew = plan.crew;
-  return with_shape(args.in.dtype, plan.config, [&]<class S>(S) {
-    constexpr bool kCanRelay = Config{S::kSize, S::kParts} == kRelayConfig;
+  return with_shape<128>(args.in.dtype, plan.config, [&]<class S>(S) {
+    constexpr bool kCanRelay = S::kConfig == kRelayConfig;
     const auto kernel = crew.relay ? backward_kernel<S, kCanRelay> : backward_kernel<S, false>;
     return for_each_launch(
         plan.split, (plan.split.items + plan.split.places) * plan.split.heads, [&](unsigned first, int64_t count) {

@@ -1,5 +1,7 @@
-// Summarises each segment for the backward pass, as the forward pass does for itself: it maps the gradient of its last
-// state to that of its first as G -> M G + N. This needs no states, and costs about a quarter of the gradients.
+// Takes only the state's gradient back, which needs no states and costs about a quarter of the gradients.
+//
+// That summarises each segment for the backward pass, as the forward pass does for itself: it maps the gradient of its
+// last state to that of its first as G -> M G + N. For wide heads it is also the last pass, which leaves dv and traces.
 #include "rwkv7/chunked/gradient.cuh"
 #include "rwkv7/chunked/launch.cuh"
 #include "rwkv7/chunked/producer.cuh"
@@ -7,74 +9,119 @@
 namespace warpgauge::rwkv7::chunked {
 namespace {
 
+struct Job {
+  Rwkv7Backward p;
+  Sources sources;
+  TimeSplit split;
+  Boundaries boundaries;
+  HeadFilter filter;
+  Traces traces;  // Without any, it summarises.
+  int slots;
+};
+
 template <class S>
-__device__ void carry_through(const Rwkv7Inputs& in, const void* d_o, const Segment& segment,
-                              Ring<CarrySlot<S>> ring, State<S>& gradient) {
+__device__ Tracer<S> leave_traces(const Job& job, const Head& head, int step, const State<S>& gradient) {
+  const Rwkv7Inputs& in = job.p.in;
+  const int end = step + kChunk;
+  if (end % kSegment == 0 && end < head.length)
+    gradient.copy_to(job.traces.gradient(in, head, step), in.key_dim, in.value_dim);
+  return {job.traces, job.traces.dsa, head, step};
+}
+
+template <class S>
+__device__ void carry_through(const Job& job, Task task, const Segment& segment, Ring<CarrySlot<S>> ring,
+                              State<S>& gradient) {
   const Lanes<S::kSize> lanes;
   for (int chunk = segment.chunks - 1; chunk >= 0; --chunk, ring.release(), ring.advance()) {
+    const Tracer<S> tracer =
+        task == Task::outputs ? leave_traces(job, segment.head, segment.step(chunk), gradient) : Tracer<S>();
     const int exponent = gradient.exponent();
     ring.await_full();
     const CarrySlot<S>& slot = ring.slot();
     const Exponents e = slot.exponents;
-    if (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)))
-      carry_tokens(in, d_o, segment.cursor(chunk).chunk(), gradient);
-    else
-      Carry<S>(gradient, gradient_shift_for(exponent, e, gradient.shift), slot, e, slot.way == Way::steep, lanes,
-               [](int, const auto&) {});
+    if (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e))) {
+      carry_tokens(job.p, task != Task::map, segment.cursor(chunk).chunk(), gradient, tracer);
+      continue;
+    }
+    const int shift = gradient_shift_for(exponent, e, gradient.shift);
+    Square dv;
+    const Carry<S> carry(gradient, shift, slot, e, slot.way == Way::steep, lanes, [&](int block, const auto& dz) {
+      if constexpr (S::kIsWide) add_product(dv, dz, slot.k.template load<Side::right>(lanes, block * kChunk));
+    });
+    if (!tracer.exists()) continue;
+    const Chunk place = segment.cursor(chunk).chunk();
+    carry.write_dv(job.p, place, slot, e, shift, lanes, dv);
+    tracer.write(carry.dx.values() * wide_power_of_two(e.b + kShrinkingShift - shift), place.count);
   }
 }
 
 template <class S>
-__global__ void __launch_bounds__(S::kMostThreads, 1)
-    carry_kernel(const __grid_constant__ Rwkv7Backward p, Sources sources, const __grid_constant__ TimeSplit split,
-                 Boundaries boundaries, HeadFilter filter, int slot_count) {
+__global__ void __launch_bounds__(S::kMostThreads, 1) carry_kernel(const __grid_constant__ Job job) {
+  const Rwkv7Backward& p = job.p;
   const Rwkv7Inputs& in = p.in;
-  const unsigned segments = gridDim.x / 2;
-  const bool finds_map = blockIdx.x >= segments;
-  const Segment segment(in, split, blockIdx.x % segments);
-  const bool is_taken = filter.takes(segment.head);
+  const TimeSplit& split = job.split;
+  const bool summarises = !S::kIsWide || job.traces.dsa == nullptr;
+  const Task task = !summarises ? Task::outputs : S::place() < S::places() / 2 ? Task::offset : Task::map;
+  const Segment segment(in, split, S::place() - (task == Task::map ? S::places() / 2 : 0));
+  const bool is_taken = job.filter.takes(segment.head);
   // This block has no work. Its wait keeps the grid from ending before one that it overlaps.
-  if (blockIdx.x == 0) await_previous_kernel();
-  if (!is_taken || !segment.exists() || segment.is_first() || (finds_map && segment.is_last())) return;
+  if (summarises && blockIdx.x == 0) await_previous_kernel();
+  const int width = task == Task::map ? in.key_dim : in.value_dim, consumers = S::consumers_of(width);
+  if (!is_taken || !segment.exists() || consumers <= 0) return;
+  if ((summarises && segment.is_first()) || (task == Task::map && segment.is_last())) return;
 
-  const int width = finds_map ? in.key_dim : in.value_dim;
-  const int consumers = (width + kChunk - 1) / kChunk;
   auto* slots = dynamic_shared<CarrySlot<S>>();
-  if (finds_map) clear_slots(slots, slot_count);
-  const Ring ring(slots, slot_count, consumers);
+  if (task == Task::map) clear_slots(slots, job.slots);
+  const Ring ring(slots, job.slots, consumers);
   const int warp = uniform_warp_id();
-  sources.has_values = !finds_map;
-  sources.has_outliers = filter.has_outlier(segment.head);
-  if (warp >= S::kBlocks)
-    produce<S>(in, sources, segment, -1, ring, warp - S::kBlocks, blockDim.x / kWarp - S::kBlocks);
+  if (warp >= S::kConsumers) {
+    Sources sources = job.sources;
+    sources.has_values = task != Task::map;
+    sources.has_outliers = job.filter.has_outlier(segment.head);
+    const bool saw_outlier =
+        produce<S>(in, sources, segment, -1, ring, warp - S::kConsumers, blockDim.x / kWarp - S::kConsumers);
+    if (saw_outlier && !summarises) job.filter.verdicts[segment.head.index].has_outlier = true;
+  }
   if (warp >= consumers) return;
 
+  const auto own = [&](const float* states) {
+    return StateMemory::at(states, DType::fp32, segment.head.index, in.key_dim * in.value_dim);
+  };
+  const auto boundary = [&](int later) { return job.boundaries.state(in, segment.index(in, split, later)); };
   State<S> gradient;
-  if (finds_map) gradient.set_identity(in.key_dim);
-  if (segment.is_last()) {
-    gradient.load(StateMemory::at(p.dfinal_state, DType::fp32, segment.head.index, in.key_dim * width), in.key_dim,
-                  width);
-    gradient.store(boundaries.state(in, segment.index(in, split)), in.key_dim, width);
-  }
-  carry_through(in, finds_map ? nullptr : p.d_o, segment, ring, gradient);
-  gradient.store(
-      finds_map ? boundaries.map(in, segment.index(in, split)) : boundaries.state(in, segment.index(in, split, -1)),
-      in.key_dim, width);
+  if (task == Task::map) gradient.set_identity(in.key_dim);
+  gradient.load(segment.is_last() ? own(p.dfinal_state) : summarises ? StateMemory{} : boundary(0), in.key_dim, width);
+  if (summarises && segment.is_last()) gradient.copy_to(static_cast<float*>(boundary(0).data), in.key_dim, width);
+  carry_through(job, task, segment, ring, gradient);
+  const StateMemory to = task == Task::map      ? job.boundaries.map(in, segment.index(in, split))
+                         : task == Task::offset ? boundary(-1)
+                                                : own(segment.is_first() ? p.dinitial_state : nullptr);
+  if (to.data != nullptr) gradient.copy_to(static_cast<float*>(to.data), in.key_dim, width);
+}
+
+Status launch_job(const Job& job, Config config, Crew crew, int64_t places, bool early_start, Stream stream) {
+  const Grid grid{.blocks = places * job.split.heads * config.slices(),
+                  .threads = (config.consumers() + crew.producers) * kWarp,
+                  .shared_bytes = crew.slots * config.carry_slot_bytes(),
+                  .early_start = early_start};
+  return with_shape<256>(job.p.in.dtype, config, [&]<class S>(S) {
+    static_assert(sizeof(CarrySlot<S>) == S::kConfig.carry_slot_bytes());
+    return launch(kernel_name(job.split, false), carry_kernel<S>, grid, stream, job);
+  });
 }
 
 }  // namespace
 
 Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, HeadFilter filter,
                     bool overlaps, Stream stream) {
-  return with_shape(args.in.dtype, plan.config, [&]<class S>(S) {
-    const Crew crew = plan.summary_crew;
-    const Grid grid{.blocks = 2 * plan.split.items * plan.split.heads,
-                    .threads = (S::kBlocks + crew.producers) * kWarp,
-                    .shared_bytes = crew.slots * plan.config.carry_slot_bytes(),
-                    .early_start = overlaps};
-    return launch("carry", carry_kernel<S>, grid, stream, args, Sources(args), plan.split, boundaries, filter,
-                  crew.slots);
-  });
+  const Job job{args, Sources(args), plan.split, boundaries, filter, {}, plan.summary_crew.slots};
+  return launch_job(job, plan.config, plan.summary_crew, 2 * plan.split.items, overlaps, stream);
+}
+
+Status launch_tracing(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, HeadFilter filter,
+                      const Traces& traces, Stream stream) {
+  const Job job{args, Sources(args), plan.split, boundaries, filter, traces, plan.crew.slots};
+  return launch_job(job, plan.config, plan.crew, plan.split.items + plan.split.places, filter.is_second_round, stream);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

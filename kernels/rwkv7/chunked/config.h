@@ -15,8 +15,11 @@ struct Config {
 
   constexpr Config in_two_parts() const { return {size, 2}; }
 
+  // A wide state outgrows a multiprocessor's registers, so two blocks take half of its columns each.
+  constexpr bool is_wide() const { return size > 128; }
+  constexpr int slices() const { return is_wide() ? 2 : 1; }
   // A consumer warp holds 16 value columns of the state. Each further warp is the producer of one slot.
-  constexpr int consumers() const { return size / kChunk; }
+  constexpr int consumers() const { return size / slices() / kChunk; }
   // Of a multiprocessor. Sixteen warps have 128 registers a thread, and twelve have 168.
   constexpr int most_warps() const { return size == 64 ? 16 : 12; }
 
@@ -56,6 +59,7 @@ struct Config {
 inline constexpr Config kRelayConfig{64, 1};
 
 static_assert(2 * Config{128, 2}.slot_bytes() < 98 << 10, "the forward pass has two slots on every GPU");
+static_assert(Config{256, 2}.slot_bytes() < 98 << 10, "and one for wide heads");
 static_assert(4 * Config{64, 2}.slot_bytes() < 112 << 10, "two blocks of four slots share an H100's multiprocessor");
 static_assert(Config{64, 2}.exchange_bytes() + 2 * Config{64, 2}.backward_slot_bytes() <= 113 << 10,
               "so do two backward blocks of two slots");

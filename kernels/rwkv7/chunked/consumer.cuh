@@ -57,15 +57,18 @@ class Consumer {
     }
   }
 
-  __device__ __forceinline__ void take_any_chunks() {
+  // `leave_traces()` comes before each chunk, and gives its Tracer.
+  template <class Trace>
+  __device__ __forceinline__ void take_any_chunks(Trace leave_traces) {
     while (left_ > 0) {
+      const Tracer<S> tracer = leave_traces();
       const Slot<S>& slot = settle_shift();
-      const bool saves = duties_.saved_parts > 0 && left_ != left_at_start_;
+      const bool saves = !S::kIsWide && duties_.saved_parts > 0 && left_ != left_at_start_;
       if (slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added_to_state(slot.exponents)))
-        take_tokens(saves);
+        take_tokens(saves, tracer);
       else
-        take_chunk<false>(slot, true, duties_.writes_o, saves);
-      finish_chunk(true);
+        take_chunk<false>(slot, true, duties_.writes_o, saves, tracer);
+      finish_chunk(!S::kIsWide);
     }
   }
 
@@ -104,7 +107,8 @@ class Consumer {
   // Returns false, with the state unchanged, if a chunk is not plain after all, or the state has outgrown its shift.
   // Asking only halfway keeps both questions off the path that each chunk waits for.
   template <bool kPlain>
-  __device__ __forceinline__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled, bool writes_o, bool saves) {
+  __device__ __forceinline__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled, bool writes_o, bool saves,
+ const Tracer<S>& tracer = {}) {
     const Exponents e = slot.exponents;
     const auto& triangles = slot.triangles;
     // V and U take the factors that K and B lack, so that their products add to the state as it is.
@@ -128,6 +132,8 @@ class Consumer {
     if (kPlain && (is_unfit | !slot.is_plain())) return false;
     if (!kPlain && slot.way == Way::steep) state_.scale(triangles.early_decay);
     if (saves) checkpoints_.store_shift(state_.shift);
+    if (tracer.exists())
+      tracer.write(solved * wide_power_of_two(e.a - kSolvedShift - state_.shift), cursor_.chunk().count);
 
     const Op u = Op::from(solved * power_of_two(e.a + e.b - kGrowingShift - kSolvedShift));
 #pragma unroll
@@ -146,7 +152,7 @@ class Consumer {
     return true;
   }
 
-  __device__ void take_tokens(bool saves) {
+  __device__ void take_tokens(bool saves, const Tracer<S>& tracer) {
     if (saves) {
 #pragma unroll
       for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state_.blocks[block]));
@@ -154,7 +160,7 @@ class Consumer {
     }
     State<S> in_memory = state_;
     advance_tokens(p_.in, duties_.has_values ? p_.in.v : nullptr, duties_.writes_o ? p_.o : nullptr, cursor_.chunk(),
-                   in_memory);
+                   tracer, in_memory);
     state_ = in_memory;
   }
 
@@ -175,7 +181,7 @@ template <class S>
 WARPGAUGE_APART void take_the_rest(const Rwkv7Forward& p, Segment segment, int left, Ring<Slot<S>> ring, Duties duties,
                                    State<S>& state_in_memory) {
   State<S> state = state_in_memory;
-  Consumer<S>(p, segment, segment.chunks - left, ring, state, duties).take_any_chunks();
+  Consumer<S>(p, segment, segment.chunks - left, ring, state, duties).take_any_chunks([] { return Tracer<S>(); });
   state_in_memory = state;
 }
 

@@ -30,7 +30,7 @@ struct alignas(16) Exchange {
   // Of the team that calls it.
   __device__ static void sync() {
     constexpr int kThreads = S::kBlocks * kWarp;
-    barrier_wait<kThreads>(Config{S::kSize, S::kParts} == kRelayConfig ? 1 + threadIdx.x / kThreads : 1);
+    barrier_wait<kThreads>(S::kConfig == kRelayConfig ? 1 + threadIdx.x / kThreads : 1);
   }
 
   // In a relay, a stepwise chunk gets the gradient itself in place of the operands. Where that was found only after the

@@ -19,19 +19,21 @@ class Pieces {
 
   template <class Row, int kRows>
   __device__ void copy(const void* tensor, Row (&rows)[kRows]) const {
-    const unsigned piece = lane_id() % kPerRow, first = lane_id() / kPerRow;
-    const int present = piece < per_row_ ? count_ - static_cast<int>(first) : 0;
-    const uint32_t to = shared_address(&rows[first]) + 16 * piece;
 #pragma unroll
-    for (int token = 0; token < kChunk; token += kWarp / kPerRow) {
-      copy_or_zero(to + token * static_cast<int>(sizeof(Row)),
-                   static_cast<const uint4*>(tensor) + (start_ + (first + token) * pitch_ + piece), token < present);
+    for (unsigned first_piece = 0; first_piece < kPerRow; first_piece += kWarp) {
+      const unsigned piece = first_piece + lane_id() % kAtOnce, first = lane_id() / kAtOnce;
+      const int present = piece < per_row_ ? count_ - static_cast<int>(first) : 0;
+      const uint32_t to = shared_address(&rows[first]) + 16 * piece;
+#pragma unroll
+      for (int token = 0; token < kChunk; token += kWarp / kAtOnce) {
+        copy_or_zero(to + token * static_cast<int>(sizeof(Row)),
+                     static_cast<const uint4*>(tensor) + (start_ + (first + token) * pitch_ + piece), token < present);
+      }
     }
   }
 
  private:
-  static constexpr unsigned kPerRow = kSize * kElementBytes / 16;
-  static_assert(kPerRow <= kWarp);
+  static constexpr unsigned kPerRow = kSize * kElementBytes / 16, kAtOnce = kPerRow < kWarp ? kPerRow : kWarp;
   uint32_t per_row_, start_, pitch_;
   int count_;
 };

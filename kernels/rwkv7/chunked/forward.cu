@@ -17,6 +17,7 @@ struct Job {
   TimeSplit split;
   Boundaries boundaries;
   HeadFilter filter;
+  Traces traces;
   int saved_parts;
   int slots[2];  // With one part, and with two.
   bool summarises;
@@ -24,16 +25,15 @@ struct Job {
 };
 
 // A block's share of the job.
+template <class S>
 struct Share {
   Task task;
   Segment segment;
 
   __device__ explicit Share(const Job& job)
-      : task(!job.summarises              ? Task::outputs
-             : blockIdx.x < gridDim.x / 2 ? Task::offset
-                                          : Task::map),
+      : task(!job.summarises ? Task::outputs : S::place() < S::places() / 2 ? Task::offset : Task::map),
         segment(job.p.in, job.split,
-                segment_at(job.p.in, job.split, job.first_block + blockIdx.x - (task == Task::map ? gridDim.x / 2 : 0),
+                segment_at(job.p.in, job.split, job.first_block + S::place() - (task == Task::map ? S::places() / 2 : 0),
                            Direction::forwards)) {}
 };
 
@@ -57,27 +57,39 @@ __device__ Ends ends_of(const Job& job, const Segment& segment, const HeadStates
                             : boundaries.state(in, segment.index(in, job.split, 1))};
 }
 
+template <class S>
+__device__ Tracer<S> leave_traces(const Job& job, const Head& head, int step, const State<S>& state) {
+  const Rwkv7Inputs& in = job.p.in;
+  if (job.traces.sa == nullptr || job.summarises) return {};
+  if (step > 0 && step % kSegment == 0) {
+    state.copy_to(static_cast<float*>(job.p.checkpoints.data) + head.checkpoint(step, kSegment) * in.key_dim * in.value_dim,
+                  in.key_dim, in.value_dim);
+  }
+  return {job.traces, job.traces.sa, head, step};
+}
+
 // Returns false, with no state written, if it must be done again in two parts.
 template <class S>
 __device__ __forceinline__ bool run_block(const Job& job, const Segment& segment, const HeadStates& states, Task task,
                                           bool has_outliers) {
-  static_assert(sizeof(Slot<S>) == Config{S::kSize, S::kParts}.slot_bytes());
+  static_assert(sizeof(Slot<S>) == S::kConfig.slot_bytes());
   const Rwkv7Forward& p = job.p;
   const Rwkv7Inputs& in = p.in;
   const int width = task == Task::map ? in.key_dim : in.value_dim;
-  const int consumers = (width + kChunk - 1) / kChunk, slot_count = job.slots[S::kParts - 1];
+  const int consumers = S::consumers_of(width), slot_count = job.slots[S::kParts - 1];
+  if (S::kIsWide && consumers <= 0) return true;
   Slot<S>* slots = dynamic_shared<Slot<S>>();
   if (task == Task::map) clear_slots(slots, slot_count);
   const Ring ring(slots, slot_count, consumers);
-  const int warp = uniform_warp_id(), producers = min(static_cast<int>(blockDim.x / kWarp) - S::kBlocks, slot_count);
+  const int warp = uniform_warp_id(), producers = min(static_cast<int>(blockDim.x / kWarp) - S::kConsumers, slot_count);
   Sources sources = job.sources;
   sources.has_values = task != Task::map;
   sources.has_outliers = has_outliers;
   State<S> state;
   StateMemory destination;
   bool saw_outlier = false;
-  if (warp >= S::kBlocks && warp < S::kBlocks + producers) {
-    saw_outlier = produce<S>(in, sources, segment, 1, ring, warp - S::kBlocks, producers);
+  if (warp >= S::kConsumers && warp < S::kConsumers + producers) {
+    saw_outlier = produce<S>(in, sources, segment, 1, ring, warp - S::kConsumers, producers);
   } else if (warp < consumers) {
     await_series(job.split);
     const Ends ends = ends_of(job, segment, states, task);
@@ -91,8 +103,10 @@ __device__ __forceinline__ bool run_block(const Job& job, const Segment& segment
                         is_last_pass && p.checkpoints.data != nullptr ? job.saved_parts : 0};
     Consumer<S> consumer(p, segment, 0, ring, state, duties);
     saw_outlier = S::kParts == 1 && consumer.starts_loud();
-    consumer.take_plain_chunks();
-    if (consumer.left() > 0) {
+    if constexpr (S::kIsWide) {
+      consumer.take_any_chunks(
+          [&] { return leave_traces(job, segment.head, segment.step(segment.chunks - consumer.left()), state); });
+    } else if (consumer.take_plain_chunks(); consumer.left() > 0) {
       State<S> in_memory = state;
       take_the_rest(p, segment, consumer.left(), consumer.ring(), duties, in_memory);
       state = in_memory;
@@ -107,7 +121,7 @@ __device__ __forceinline__ bool run_block(const Job& job, const Segment& segment
 
 template <class S>
 WARPGAUGE_APART void run_block_apart(const Job& job, bool has_outliers) {
-  const auto [task, segment] = Share(job);
+  const auto [task, segment] = Share<S>(job);
   run_block<S>(job, segment, HeadStates(job.p, segment.head), task,
                has_outliers || job.filter.has_outlier(segment.head));
 }
@@ -128,13 +142,14 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
   const Rwkv7Forward& p = job.p;
   const TimeSplit& split = job.split;
   if (p.o == nullptr || (split.shortest > 0 && !job.summarises)) admit_next_kernel();
-  const auto [task, segment] = Share(job);
+  const auto [task, segment] = Share<Shape<T, kSize, 2>>(job);
   if (!job.filter.takes(segment.head)) return await_series(split);
   if (!segment.exists() || (job.summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
   const HeadStates states(p, segment.head);
   if (task == Task::outputs && segment.is_first()) zero_unserved_outputs<T>(p, segment.head, states.skipped);
   // A lone chunk has no checkpoint.
-  if (states.skipped || (p.o == nullptr && p.final_state == nullptr && segment.head.length <= kChunk))
+  const bool needs_lone_chunk = p.o != nullptr || p.final_state != nullptr || job.traces.sa != nullptr;
+  if (states.skipped || (!needs_lone_chunk && segment.head.length <= kChunk))
     return await_series(split);
   if constexpr (kIsBf16<T>) {
     const bool one_part =
@@ -148,16 +163,16 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
 
 }  // namespace
 
-Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, Stream stream) {
+Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, const Traces& traces, Stream stream) {
   const Boundaries boundaries(args.in, plan.split, args.workspace.data);
   const Config config = plan.config;
-  const auto kernel =
-      args.in.dtype == DType::fp16
-          ? (config.size == 64 ? forward_kernel<__half, 64> : forward_kernel<__half, 128>)
-          : (config.size == 64 ? forward_kernel<__nv_bfloat16, 64> : forward_kernel<__nv_bfloat16, 128>);
+  const auto sized = [&]<class T>(T) {
+    return config.size == 64 ? forward_kernel<T, 64> : config.size == 128 ? forward_kernel<T, 128> : forward_kernel<T, 256>;
+  };
+  const auto kernel = args.in.dtype == DType::fp16 ? sized(__half()) : sized(__nv_bfloat16());
   const auto run = [&](bool summarises, Crew crew) {
     Job job{
-        args,      Sources(args.in), plan.split, boundaries, filter, config.parts, {crew.slots, crew.two_part_slots},
+        args,      Sources(args.in), plan.split, boundaries, filter, traces, config.parts, {crew.slots, crew.two_part_slots},
         summarises};
     // States do not depend on r, so it need not come from memory. With k, no more chunks fail the range test.
     if (summarises || args.o == nullptr) job.p.in.r = args.in.k, job.p.in.scale = 1;
@@ -167,7 +182,7 @@ Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter fil
     const bool follows_early =
         filter.is_second_round && (plan.split.first_head > 0 || (!summarises && plan.split.side_by_side()));
     return for_each_launch(plan.split, blocks, [&](unsigned first, int64_t count) {
-      const Grid grid{.blocks = count,
+      const Grid grid{.blocks = count * config.slices(),
                       .threads = (config.consumers() + crew.producers) * kWarp,
                       .shared_bytes = std::max(crew.slots * config.slot_bytes(),
                                                crew.two_part_slots * config.in_two_parts().slot_bytes()),

@@ -1,10 +1,12 @@
 // Takes the gradient of the state, G, back through a chunk. With Z the state before its final decay and X = inverse^-1
 // U:
 //   dZ = diag(exp(g_last)) G      dU = B dZ + lower(R B^T)^T dO      dX = inverse^T dU      G <- dZ + R^T dO + A^T dX
+//   dV = K dZ + lower(R K^T)^T dO + strict(A K^T)^T dX
 // In a steep chunk B has that decay already, so dZ is G itself, which decays afterwards.
 #pragma once
 
 #include "rwkv7/chunked/stepwise.cuh"
+#include "rwkv7/chunked/writer.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
@@ -84,6 +86,16 @@ struct Carry {
       add_product(gradient.blocks[block], coupled_dx,
                   slot.a.template load<Side::right, Turn::transposed>(lanes, block * kChunk));
   }
+
+  // `from_state` is K dZ.
+  __device__ void write_dv(const Rwkv7Backward& p, const Chunk& chunk, const CarrySlot<S>& slot, const Exponents& e,
+                           int shift, const Lanes<S::kSize>& lanes, const Square& from_state) const {
+    Square within = product(coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes));
+    add_product(within, coupled_dx, slot.triangles.ak.template load<Side::right, Turn::transposed>(lanes));
+    const Square dv = from_state + within * (kTriangleToProduct * kHeldToOperand);
+    Writer(chunk.row_step, p.in.value_dim, S::first_value())
+        .template write_transposed<typename S::T>(p.dv, chunk, dv * wide_power_of_two(e.k - kGrowingShift - shift));
+  }
 };
 
 // The first half of one token's step back: G += r do^T. Returns b^T G, the gradient of a^T S.
@@ -112,23 +124,31 @@ __device__ void undo_transition(const Token<S>& token, State<S>& gradient, Value
 }
 
 template <class S>
-WARPGAUGE_APART void carry_tokens_in_memory(const Rwkv7Inputs& in, const void* d_o, Chunk chunk,
+WARPGAUGE_APART void carry_tokens_in_memory(const Rwkv7Backward& p, bool has_d_o, Chunk chunk, Tracer<S> tracer,
                                             State<S>& gradient_in_memory) {
   State<S> gradient = gradient_in_memory;
   gradient.set_shift(0);
 #pragma unroll 1
   for (int index = chunk.count - 1; index >= 0; --index) {
-    const Token<S> token(in, chunk.row(index));
-    undo_transition(token, gradient, add_output_gradient(token, gradient, token.values(d_o) * in.scale));
+    const Token<S> token(p.in, chunk.row(index));
+    const Values dsa = add_output_gradient(token, gradient, token.values(has_d_o ? p.d_o : nullptr) * p.in.scale);
+    if (tracer.exists()) {
+      Projection dv;
+      token.for_each_keys([&](const auto& keys, float2(&pairs)[2]) { dv.add(pairs, keys.k()); }, gradient);
+      token.write(dv.total(), p.dv);
+      if (lane_col() == 0) tracer.write(index, dsa);
+    }
+    undo_transition(token, gradient, dsa);
   }
   gradient_in_memory = gradient;
 }
 
-// Through a stepwise chunk. A null `d_o` stands for zeros.
+// Through a stepwise chunk. With a tracer it also writes dv.
 template <class S>
-__device__ void carry_tokens(const Rwkv7Inputs& in, const void* d_o, const Chunk& chunk, State<S>& gradient) {
+__device__ void carry_tokens(const Rwkv7Backward& p, bool has_d_o, const Chunk& chunk, State<S>& gradient,
+                             const Tracer<S>& tracer = {}) {
   State<S> in_memory = gradient;
-  carry_tokens_in_memory(in, d_o, chunk, in_memory);
+  carry_tokens_in_memory(p, has_d_o, chunk, tracer, in_memory);
   gradient = in_memory;
 }
 

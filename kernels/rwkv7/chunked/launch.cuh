@@ -9,14 +9,14 @@
 
 namespace warpgauge::rwkv7::chunked {
 
-// Calls `body` with the Shape that has this type and configuration.
-template <class Body>
+// Calls `body` with the Shape that has this type and configuration, whose size is at most kLargest.
+template <int kLargest, class Body>
 Status with_shape(DType dtype, Config config, Body body) {
-  const auto sized = [&]<class T, int kParts>(Shape<T, 64, kParts> narrow) {
-    return config.size == 64 ? body(narrow) : body(Shape<T, 128, kParts>());
-  };
-  if (dtype == DType::fp16) return sized(Shape<__half, 64, 2>());
-  return config.parts == 1 ? sized(Shape<__nv_bfloat16, 64, 1>()) : sized(Shape<__nv_bfloat16, 64, 2>());
+  if constexpr (kLargest > 64) {
+    if (config.size < kLargest) return with_shape<kLargest / 2>(dtype, config, body);
+  }
+  if (dtype == DType::fp16) return body(Shape<__half, kLargest, 2>());
+  return config.parts == 1 ? body(Shape<__nv_bfloat16, kLargest, 1>()) : body(Shape<__nv_bfloat16, kLargest, 2>());
 }
 
 // Calls `launch_some(first, count)` until all blocks are launched.
@@ -39,6 +39,10 @@ inline const char* kernel_name(const TimeSplit& split, bool relay) {
 // previous kernel.
 Status launch_carry(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, HeadFilter filter,
                     bool overlaps, Stream stream);
+
+// Takes the gradient of wide heads back through every segment, from its true end.
+Status launch_tracing(const Rwkv7Backward& args, const Plan& plan, const Boundaries& boundaries, HeadFilter filter,
+                      const Traces& traces, Stream stream);
 
 // Turns each segment's offset into its first state, from those of the segments before it.
 Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundaries& boundaries, HeadFilter filter,

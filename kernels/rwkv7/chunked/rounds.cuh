@@ -8,6 +8,8 @@ namespace warpgauge::rwkv7::chunked {
 struct HeadVerdict {
   bool repeats;      // Known before the first round, which leaves the head out.
   bool has_outlier;  // Found by the first round.
+
+  __device__ bool needs_two_parts() const { return repeats || has_outlier; }
 };
 
 struct HeadFilter {
@@ -23,7 +25,7 @@ struct HeadFilter {
     const HeadVerdict& verdict = verdicts[head.index];
     if (!is_second_round) return !verdict.repeats;
     admit_next_kernel();
-    const bool is_taken = verdict.repeats || verdict.has_outlier;
+    const bool is_taken = verdict.needs_two_parts();
     if (is_taken || blockIdx.x == 0) await_previous_kernel();
     return is_taken;
   }

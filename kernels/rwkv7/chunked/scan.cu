@@ -14,7 +14,8 @@ template <int kSize>
 __global__ void __launch_bounds__(kSize* kRowLanes)
     scan_kernel(const __grid_constant__ Rwkv7Inputs in, TimeSplit split, Boundaries boundaries, HeadFilter filter,
                 int direction) {
-  constexpr int kQuads = kSize / kRowLanes / 4;
+  // The registers of a wide head's threads hold only the start of a row ahead.
+  constexpr int kQuads = kSize / kRowLanes / 4, kAhead = kSize > 128 ? 1 : kQuads;
   __shared__ __align__(16) float current[2][kColumns][kSize];
   const int tiles = in.value_dim / kColumns;
   const unsigned at = blockIdx.x / tiles, sequence = at / split.heads;
@@ -34,19 +35,20 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
                                      blockIdx.x % tiles * kColumns) +
            lane;
   };
+  const auto quad_of_map = [&](int turn, int quad) {
+    const int col = 4 * (quad * kRowLanes + lane);
+    const float* row = boundaries.maps + (index(turn) * in.key_dim + key) * in.key_dim;
+    return exists && col < in.key_dim ? Vector<float>::load(row + col) : Vector<float>{};
+  };
   struct Step {
-    Vector<float> map[kQuads];
+    Vector<float> map[kAhead];
     float2 offset;
   };
   const auto fetch = [&](int turn) {
     Step step{};
     if (!exists || turn + 1 >= segments) return step;
 #pragma unroll
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const int col = 4 * (quad * kRowLanes + lane);
-      if (col < in.key_dim)
-        step.map[quad] = Vector<float>::load(boundaries.maps + (index(turn) * in.key_dim + key) * in.key_dim + col);
-    }
+    for (int quad = 0; quad < kAhead; ++quad) step.map[quad] = quad_of_map(turn, quad);
     step.offset = *pair_at(turn + 1);
     return step;
   };
@@ -60,13 +62,19 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
     __syncthreads();
     const Step step = next;
     next = fetch(turn + 1);
+    float sums[kColumns] = {};
+    const auto add = [&](int quad, Vector<float> map) {
+#pragma unroll
+      for (int at = 0; at < 4 * kColumns; ++at)
+        sums[at / 4] += map[at % 4] * Vector<float>::load(&state[at / 4][4 * (quad * kRowLanes + lane)])[at % 4];
+    };
+#pragma unroll
+    for (int quad = 0; quad < kAhead; ++quad) add(quad, step.map[quad]);
+#pragma unroll 5
+    for (int quad = kAhead; quad < kQuads; ++quad) add(quad, quad_of_map(turn, quad));
 #pragma unroll
     for (int col = 0; col < kColumns; ++col) {
-      float sum = 0;
-#pragma unroll
-      for (int at = 0; at < 4 * kQuads; ++at)
-        sum += step.map[at / 4][at % 4] * Vector<float>::load(&state[col][4 * (at / 4 * kRowLanes + lane)])[at % 4];
-      sum = lanes_sum(sum, kRowLanes);
+      const float sum = lanes_sum(sums[col], kRowLanes);
       if (col / 2 == lane) (col % 2 == 0 ? mine.x : mine.y) = sum;
     }
     mine = exists ? mine + step.offset : float2{};
@@ -80,11 +88,12 @@ Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundari
                    Direction direction, Stream stream) {
   const bool packed = in.cu_seqlens != nullptr;
   if ((packed ? in.tokens : in.tokens / in.sequences) <= 2 * int64_t{split.tokens}) return nothing_to_do();
-  const int size = in.key_dim <= 64 ? 64 : 128;
+  const int size = in.key_dim <= 64 ? 64 : in.key_dim <= 128 ? 128 : 256;
   const Grid grid{.blocks = (packed ? split.items / 2 : in.sequences) * split.heads * (in.value_dim / kColumns),
                   .threads = size * kRowLanes,
                   .early_start = filter.is_second_round};
-  return launch("scan", size == 64 ? scan_kernel<64> : scan_kernel<128>, grid, stream, in, split, boundaries, filter,
+  const auto kernel = size == 64 ? scan_kernel<64> : size == 128 ? scan_kernel<128> : scan_kernel<256>;
+  return launch("scan", kernel, grid, stream, in, split, boundaries, filter,
                 direction == Direction::forwards ? 1 : -1);
 }
 

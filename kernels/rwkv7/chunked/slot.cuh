@@ -31,10 +31,23 @@ struct Shape {
   static constexpr int kSize = kSizeIn;
   static constexpr int kParts = kPartsIn;
   static constexpr int kBlocks = kSize / kChunk;
-  static constexpr int kMostThreads = Config{kSize, kParts}.most_warps() * kWarp;
+  static constexpr Config kConfig{kSize, kParts};
+  static constexpr bool kIsWide = kConfig.is_wide();
+  static constexpr int kSlices = kConfig.slices(), kConsumers = kConfig.consumers();
+  static constexpr int kMostThreads = kConfig.most_warps() * kWarp;
+
+  // Neighbouring thread blocks that share a state count as one.
+  __device__ static unsigned slice() { return blockIdx.x % kSlices; }
+  __device__ static unsigned place() { return blockIdx.x / kSlices; }
+  __device__ static unsigned places() { return gridDim.x / kSlices; }
+  // The warps of this slice that hold some of so many columns.
+  __device__ static int consumers_of(int width) {
+    const int all = (width + kChunk - 1) / kChunk;
+    return kIsWide ? min(all - static_cast<int>(slice()) * kConsumers, kConsumers) : all;
+  }
 
   // Consumers work in teams of one warp for each block.
-  __device__ static int warp() { return threadIdx.x / kWarp % kBlocks; }
+  __device__ static int warp() { return threadIdx.x / kWarp % kConsumers + slice() * kConsumers; }
   __device__ static int first_value() { return kChunk * warp(); }
 };
 
@@ -119,7 +132,7 @@ struct CarrySlot : Slot<S> {
 template <class S>
 struct BackwardSlot : CarrySlot<S> {
   static constexpr bool kKeepsDecay = true;
-  DecayTile<S::kSize, Config{S::kSize, S::kParts}.decay_padding()> decay;  // exp(g), or exp(w) if steep
+  DecayTile<S::kSize, S::kConfig.decay_padding()> decay;  // exp(g), or exp(w) if steep
 };
 
 // Values of v or do as they landed, times 2^shift.

@@ -49,6 +49,20 @@ struct State {
     });
   }
 
+  // In true units, without moving the shift. The sizes are multiples of 8.
+  __device__ void copy_to(float* matrix, int keys, int values) const {
+    const float one = power_of_two(-shift >> 1), other = power_of_two(-shift - (-shift >> 1));
+    float* to = matrix + lane_col() * values + S::first_value() + lane_row();
+#pragma unroll
+    for (int at = 0; at < 2 * S::kBlocks; ++at, to += 8 * values) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const float2 pair = blocks[at / 2].pairs[at % 2 * 2 + half] * one * other;
+        if (8 * at < keys && S::first_value() + 8 * half < values) to[8 * half] = pair.x, to[8 * half + values] = pair.y;
+      }
+    }
+  }
+
   __device__ void set_identity(int keys) {
     for_each([&](float& element, int key, int value) { element = key == value && key < keys ? 1 : 0; });
   }

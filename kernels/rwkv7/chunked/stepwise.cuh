@@ -1,16 +1,9 @@
 // One token at a time in fp32, for chunks that failed the range test.
 #pragma once
 
-#include "rwkv7/chunked/state.cuh"
+#include "rwkv7/chunked/tracer.cuh"
 
 namespace warpgauge::rwkv7::chunked {
-
-// A number for each of this lane's two value columns.
-struct Values {
-  float of[2];
-
-  __device__ Values operator*(float factor) const { return {{of[0] * factor, of[1] * factor}}; }
-};
 
 // Sums over the keys, of which a lane has a quarter.
 struct Projection {
@@ -89,8 +82,7 @@ class Token {
   }
 
   // Returns the terms of r^T S afterwards.
-  __device__ Projection advance(State<S>& state, Values v) const {
-    const Values sa = project_on_a(state);
+  __device__ Projection advance(State<S>& state, Values sa, Values v) const {
     Projection o;
     for_each_keys(
         [&](const Keys& keys, float2(&pairs)[2]) {
@@ -116,14 +108,15 @@ class Token {
 
 // Takes the state through a chunk. Null `v` stands for zeros, and null `o` is not written.
 template <class S>
-WARPGAUGE_APART void advance_tokens(const Rwkv7Inputs& in, const void* v, void* o, Chunk chunk,
+WARPGAUGE_APART void advance_tokens(const Rwkv7Inputs& in, const void* v, void* o, Chunk chunk, Tracer<S> tracer,
                                     State<S>& state_in_memory) {
   State<S> state = state_in_memory;
   state.set_shift(0);
 #pragma unroll 1
   for (int index = 0; index < chunk.count; ++index) {
     const Token<S> token(in, chunk.row(index));
-    const Values output = token.advance(state, token.values(v)).total();
+    const Values sa = token.project_on_a(state), output = token.advance(state, sa, token.values(v)).total();
+    if (tracer.exists() && lane_col() == 0) tracer.write(index, sa);
     if (o != nullptr) token.write(output * in.scale, o);
   }
   state_in_memory = state;

@@ -88,7 +88,7 @@ WARPGAUGE_APART void take_tokens_back(const Rwkv7Backward& p, Chunk chunk, int s
     for (int earlier = is_new_group ? 0 : group; earlier < index; ++earlier) {
       if (earlier == group) states[1] = state;
       const Token<S> token(p.in, chunk.row(earlier));
-      token.advance(state, token.values(p.in.v));
+      token.advance(state, token.project_on_a(state), token.values(p.in.v));
     }
     step_back(p, chunk.row(index), state, gradient, exchange);
   }

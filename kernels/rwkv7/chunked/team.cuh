@@ -1,9 +1,7 @@
 // What a team of the backward kernel's consumers does with a chunk.
 //
 // First each warp holds 16 value columns, as in the forward pass. It finds U again, carries the state's gradient back
-// (gradient.cuh), and writes
-//   dV = K dZ + lower(R K^T)^T dO + strict(A K^T)^T dX
-// Then the warps exchange their operands, and each sums over all values for 16 key channels (key_gradients.cuh).
+// and writes dV (gradient.cuh). Then the warps exchange their operands, and each sums over all values for 16 key channels (key_gradients.cuh).
 #pragma once
 
 #include "rwkv7/chunked/key_gradients.cuh"
@@ -23,12 +21,7 @@ __device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const Bac
                        });
   exchange.d_o[S::warp()].store(carry.d_o);
   exchange.dx[S::warp()].store(carry.dx);
-  Square within = product(carry.coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes));
-  add_product(within, carry.coupled_dx, slot.triangles.ak.template load<Side::right, Turn::transposed>(lanes));
-  Writer(chunk.row_step, p.in.value_dim, S::first_value())
-      .template write_transposed<typename S::T>(
-          p.dv, chunk,
-          (dv + within * (kTriangleToProduct * kHeldToOperand)) * wide_power_of_two(e.k - kGrowingShift - shift));
+  carry.write_dv(p, chunk, slot, e, shift, lanes, dv);
 }
 
 // Puts the initial state where a checkpoint would land.
@@ -53,7 +46,7 @@ class Team {
   __device__ Team(const Rwkv7Backward& p, const Segment& segment, Exchange<S>& exchange, int first_turn, int teams)
       : p_(p),
         exchange_(exchange),
-        warp_(Config{S::kSize, S::kParts} == kRelayConfig ? pinned(S::warp()) : uniform_warp_id()),
+        warp_(S::kConfig == kRelayConfig ? pinned(S::warp()) : uniform_warp_id()),
         teams_(teams),
         first_with_checkpoint_(segment.is_first() ? 1 : 0),
         chunk_(segment.chunks - 1 - first_turn),

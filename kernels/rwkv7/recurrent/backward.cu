@@ -181,7 +181,8 @@ struct Part {
 
 template <class T, bool kAligned>
 __global__ void __launch_bounds__(kRowThreads, 2)
-    rows_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Traces traces, unsigned row_tiles) {
+    rows_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Traces traces,
+                const chunked::HeadVerdict* verdicts, unsigned row_tiles) {
   const Rwkv7Inputs& in = p.in;
   Shared& shared = *dynamic_shared<Shared>();
   const unsigned place = blockIdx.x / row_tiles / traces.heads;
@@ -191,7 +192,11 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   if (segment == 0 && first_row == 0) zero_padding_gradients<T>(p, head);
   if (segment < 0 || segment * kSegment >= head.length) return;
   const int first_step = segment * kSegment, own_step = first_step + Part::token(0);
-  make_products(FactorLoader<T, kAligned>(p, traces, head, first_step, first_row), in.value_dim, shared.memory);
+  const FactorLoader<T, kAligned> loader(p, traces, head, first_step, first_row);
+  if (kIsBf16<T> && kAligned && verdicts != nullptr && !verdicts[head.index].needs_two_parts())
+    make_products<TensorSums>(loader, in.value_dim, shared.memory);
+  else
+    make_products<ExactSums>(loader, in.value_dim, shared.memory);
 
   // Loads past an edge are clamped to it, since without branches they are all in flight at once.
   const int count = row < in.key_dim ? min(kSteps, head.length - own_step) : 0;
@@ -209,33 +214,29 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   });
 }
 
-int traced_width(const Rwkv7Inputs& in) { return round_up(in.value_dim, 4); }
-
 }  // namespace
 
-size_t scratch_per_head(const Rwkv7Inputs& in) {
-  return sizeof(float) *
-         (2 * in.tokens * traced_width(in) + checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim);
+Status launch_rows(const Rwkv7Backward& args, const Traces& traces, const chunked::HeadVerdict* verdicts,
+                   Stream stream) {
+  const Rwkv7Inputs& in = args.in;
+  const unsigned row_tiles = ceil_div(in.key_dim, kRows);
+  const bool aligned = in.value_dim % 4 == 0 && aligned_to(16, in.v, args.d_o, in.initial_state, args.dfinal_state);
+  const int64_t places = in.tokens / kSegment + in.sequences;
+  return with_type(in.dtype, [&]<class T>(T) {
+    return launch("recurrent", aligned ? rows_kernel<T, true> : rows_kernel<T, false>,
+                  {places * traces.heads * row_tiles, kRowThreads, sizeof(Shared)}, stream, args, traces, verdicts,
+                  row_tiles);
+  });
 }
 
 Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, Workspace scratch, Stream stream) {
   const Rwkv7Inputs& in = args.in;
-  const int most_heads = std::min<size_t>(in.heads, scratch.bytes / scratch_per_head(in));
-  const unsigned row_tiles = ceil_div(in.key_dim, kRows);
-  const bool aligned = in.value_dim % 4 == 0 && aligned_to(16, in.v, args.d_o, in.initial_state, args.dfinal_state);
-  const int64_t places = in.tokens / kSegment + in.sequences;
+  const int most_heads = std::min<size_t>(in.heads, scratch.bytes / Traces::bytes_per_head(in));
   Status status;
   for (int first = 0; first < in.heads && status.ok(); first += most_heads) {
-    const int heads = std::min(most_heads, in.heads - first);
-    const int64_t traced = in.tokens * heads * traced_width(in);
-    float* const memory = static_cast<float*>(scratch.data);
-    const Traces traces{first, heads, traced_width(in), memory, memory + traced, memory + 2 * traced};
+    const Traces traces = Traces::at(scratch.data, in, first, std::min(most_heads, in.heads - first));
     status = launch_sweeps(args, saved, traces, plan.layout, stream);
-    if (!status.ok()) break;
-    status = with_type(in.dtype, [&]<class T>(T) {
-      return launch("recurrent", aligned ? rows_kernel<T, true> : rows_kernel<T, false>,
-                    {places * heads * row_tiles, kRowThreads, sizeof(Shared)}, stream, args, traces, row_tiles);
-    });
+    if (status.ok()) status = launch_rows(args, traces, nullptr, stream);
   }
   return status;
 }

@@ -2,7 +2,8 @@
 // first state and G its last gradient, they are three matrix products: S [do dsa], G [v sa] and [v sa]^T [do dsa].
 #pragma once
 
-#include "rwkv7/recurrent/traces.cuh"
+#include "common/tiles/fragments.cuh"
+#include "rwkv7/kernels.cuh"
 
 namespace warpgauge::rwkv7::recurrent {
 
@@ -77,12 +78,14 @@ class FactorLoader {
   }
 
   // Returns the quad's part of rowsum(S * G).
+  template <class Sums>
   __device__ float publish(Factors& to) const {
     const auto widened = [](Quad loaded) {
       return is_traced() ? loaded : Quad::from([&](int j) { return bit_cast<Vector<T>>(loaded)[j]; });
     };
-    state_.store(&to.state[quad()][row()]), gradient_.store(&to.gradient[quad()][row()]);
-    widened(written_).store(&to.written[quad()][row()]), widened(read_).store(&to.read[quad()][row()]);
+    const auto put = [](Quad factor, Factors::Tile& tile) { Sums::rounded(factor).store(&tile[quad()][row()]); };
+    put(state_, to.state), put(gradient_, to.gradient);
+    put(widened(written_), to.written), put(widened(read_), to.read);
     return state_[0] * gradient_[0] + state_[1] * gradient_[1] + state_[2] * gradient_[2] + state_[3] * gradient_[3];
   }
 
@@ -98,8 +101,10 @@ class FactorLoader {
 };
 
 // A thread's four by four elements of each product, from every sixteenth row of the factors.
-class ProductSums {
+class ExactSums {
  public:
+  __device__ static Vector<float> rounded(Vector<float> factor) { return factor; }
+
   __device__ void add(const Factors& factors) {
 #pragma unroll
     for (int quad = 0; quad < kQuadsOfATile; ++quad) {
@@ -150,16 +155,67 @@ class ProductSums {
   float of_state_[kEach][kEach] = {}, of_gradient_[kEach][kEach] = {}, overlaps_[kEach][kEach] = {};
 };
 
+// A warp's two squares of each product, on tensor cores in tf32. The squares are 32 tokens apart, and so pair v with sa
+// and do with dsa.
+class TensorSums {
+ public:
+  // The tensor cores drop the low 13 bits.
+  __device__ static Vector<float> rounded(Vector<float> factor) {
+    return Vector<float>::from([&](int j) { return fmaf(__uint_as_float(factor.words[j] & 0xff800000U), 0x1p-11F, factor[j]); });
+  }
+
+  __device__ void add(const Factors& factors) {
+#pragma unroll
+    for (int quad = 0; quad < kQuadsOfATile; quad += 2) {
+      const auto operand = [&](const Factors::Tile& tile, int first_row) {
+        return bit_cast<Operand>(tiles::load_matrices(&tile[quad + lane_id() / 16][first_row + lane_id() % 16]));
+      };
+      const Operand state = operand(factors.state, first_row()), gradient = operand(factors.gradient, first_row());
+      const Operand writer = operand(factors.written, first_row());
+#pragma unroll
+      for (int second = 0; second < 2; ++second) {
+        const Operand read = operand(factors.read, first_token() + second * kSegment);
+        const Operand written = operand(factors.written, first_token() + second * kSegment);
+        tiles::multiply_words<float>(of_state_[second], state.words[0], read.words[0]);
+        tiles::multiply_words<float>(of_gradient_[second], gradient.words[0], written.words[0]);
+        tiles::multiply_words<float>(overlaps_[second], writer.words[0], read.words[0]);
+      }
+    }
+  }
+
+  __device__ void store(Products& to) const {
+#pragma unroll
+    for (int at = 0; at < 8; ++at) {
+      const int row = first_row() + Square::row(at / 2), token = first_token() + Square::col(at / 2) + at % 2;
+      const auto both = [&](const Square(&sums)[2]) {
+        const float2 one = sums[0].pairs[at / 2], other = sums[1].pairs[at / 2];
+        return at % 2 == 0 ? float2{one.x, other.x} : float2{one.y, other.y};
+      };
+      to.of_state[token][row] = both(of_state_), to.of_gradient[token][row] = both(of_gradient_);
+      reinterpret_cast<float2*>(&to.overlaps[row % kSegment][token])[row / kSegment] = both(overlaps_);
+    }
+  }
+
+ private:
+  using Square = tiles::Square;
+  using Operand = tiles::Operand<1>;
+
+  __device__ static int first_row() { return warp_id() / 2 * tiles::kSquareSide; }
+  __device__ static int first_token() { return warp_id() % 2 * tiles::kSquareSide; }
+
+  Square of_state_[2], of_gradient_[2], overlaps_[2];
+};
+
 // The products are there after the block's next barrier.
-template <class Loader>
+template <class Sums, class Loader>
 __device__ void make_products(Loader loader, int cols, ProductMemory& memory) {
   constexpr int kColumns = 4 * kQuadsOfATile;
-  ProductSums sums;
+  Sums sums;
   float state_by_gradient = 0;
   loader.load(0);
 #pragma unroll 1
   for (int first_col = 0, side = 0; first_col < cols; first_col += kColumns, side ^= 1) {
-    state_by_gradient += loader.publish(memory.factors[side]);
+    state_by_gradient += loader.template publish<Sums>(memory.factors[side]);
     loader.load(first_col + kColumns);
     __syncthreads();
     sums.add(memory.factors[side]);

@@ -1,7 +1,6 @@
 // The serial part of the backward pass. Half of the blocks take the state forwards, and half take its gradient G back:
 //   G += r do^T;  dv = G^T k;  dsa = G^T b;  G <- diag(exp(w)) G + a dsa^T
 #include "rwkv7/recurrent/columns.cuh"
-#include "rwkv7/recurrent/traces.cuh"
 
 namespace warpgauge::rwkv7::recurrent {
 namespace {

@@ -61,7 +61,10 @@ __attribute__((noinline)) void multiply_quarters(float2 (&sum)[4], const uint32_
   } mine;
   for (int i = 0; i < 4; ++i) {
     const uint32_t* words = (i < 2 ? left : right) + i % 2;
-    const float2 early = unpack_pair<T>(words[0]), late = unpack_pair<T>(words[2]);
+    const auto unpacked = [](uint32_t word) {
+      return sizeof(T) == 4 ? float2{std::bit_cast<float>(word & 0xffffe000U), 0} : unpack_pair<T>(word);
+    };
+    const float2 early = unpacked(words[0]), late = unpacked(words[2]);
     mine.of[i / 2][i % 2] = {early.x, early.y, late.x, late.y};
   }
   const auto all = emulator::share(emulator::Collective::product, mine);
