@@ -1,87 +1,100 @@
 #!/usr/bin/env python3
-"""Times a training step and eager decoding of flash-linear-attention's RWKV-7, before and after `patch_fla`.
-
-Exits with 1 unless both improve.
-"""
+"""Times examples/rwkv7_block.py in bf16: one compiled block's training step, and a whole model's decoding."""
 
 import argparse
+import re
 import statistics
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
 
 import torch
-from fla.models import RWKV7Config, RWKV7ForCausalLM
+from torch import nn
 
-import warpgauge
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
+from rwkv7_block import Block
 
-DECODED_TOKENS = 64
-
-
-def small_model(width: int, layers: int, device: str) -> torch.nn.Module:
-    """Randomly initialised, with bytes for tokens."""
-    torch.manual_seed(0)
-    return RWKV7ForCausalLM(RWKV7Config(hidden_size=width, num_hidden_layers=layers, vocab_size=256)).to(device)
+STEPS = 10
+# By the names of the kernels. The first that matches counts.
+SHARES = {"recurrence": "warpgauge::", "products": "nvjet|gemm|cutlass|cublas|splitK", "rest": ""}
 
 
-@contextmanager
-def switched() -> Iterator[None]:
-    warpgauge.patch_fla()
-    try:
-        yield
-    finally:
-        warpgauge.unpatch_fla()
+def milliseconds(work: Callable[[], object], calls: int = 1) -> float:
+    """Of one call, with the host's time wherever the GPU waits for it."""
+    times = []
+    for _ in range(STEPS + 1):
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(calls):
+            work()
+        stop.record()
+        stop.synchronize()
+        times.append(start.elapsed_time(stop) / calls)
+    return statistics.median(times[1:])
 
 
-def seconds_of(work: Callable[[], None]) -> tuple[float, float]:
-    """Before and after the switch. The two take turns, so that a drift of the host's speed hits both."""
-    times: list[list[float]] = [[], []]
-    for _ in range(12):
-        for after, own in enumerate(times):
-            with switched() if after else nullcontext():
-                torch.cuda.synchronize()
-                start = time.perf_counter()
-                work()
-                torch.cuda.synchronize()
-                own.append(time.perf_counter() - start)
-    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
+def training(width: int, batch: int, tokens: int) -> dict[str, float]:
+    block = Block(width).cuda().bfloat16()
+    compiled = torch.compile(block, fullgraph=True)
+    x, first_v, dy = (torch.randn(batch, tokens, width, device="cuda", dtype=torch.bfloat16) for _ in range(3))
+    leaves = [x.requires_grad_(), first_v.requires_grad_(), *block.parameters()]
+
+    def step() -> None:
+        torch.autograd.grad(compiled(x, first_v)[0], leaves, dy)
+
+    whole = milliseconds(step)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(STEPS):
+            step()
+        torch.cuda.synchronize()
+    microseconds: Counter[str] = Counter()
+    for event in profile.key_averages():
+        share = next(name for name, pattern in SHARES.items() if re.search(pattern, event.key))
+        microseconds[share] += event.self_device_time_total
+    return {"training_ms": whole} | {f"training_{name}_ms": microseconds[name] / STEPS / 1e3 for name in SHARES}
 
 
-def main() -> int:
+@torch.no_grad()
+def decoding(width: int, layers: int, vocabulary: int) -> dict[str, float]:
+    """Greedy, at batch 1 and with random weights. Each step feeds the next."""
+    with torch.device("cuda"):
+        embedding = nn.Sequential(nn.Embedding(vocabulary, width), nn.LayerNorm(width)).bfloat16()
+        blocks = [Block(width, first=layer == 0).bfloat16() for layer in range(layers)]
+        head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocabulary, bias=False)).bfloat16()
+        token = torch.zeros(1, 1, dtype=torch.int64)
+    states = [block.new_state(1) for block in blocks]
+
+    def step() -> None:
+        x, first_v = embedding(token), None
+        for block, state in zip(blocks, states, strict=True):
+            x, first_v = block(x, first_v, state)
+        token.copy_(head(x).argmax(-1))
+
+    eager = milliseconds(step, 4)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return {
+        "million_parameters": sum(one.numel() for one in nn.ModuleList([embedding, *blocks, head]).parameters()) / 1e6,
+        "eager_tokens_per_s": 1e3 / eager,
+        "graph_tokens_per_s": 1e3 / milliseconds(graph.replay, 16),
+    }
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("width", 1024), ("layers", 4), ("batch", 8), ("tokens", 2048)):
+    for name, default in (("width", 2048), ("batch", 8), ("tokens", 4096), ("layers", 24), ("vocabulary", 65536)):
         parser.add_argument(f"--{name}", type=int, default=default)
     sizes = parser.parse_args()
     if not torch.cuda.is_available():
         parser.exit(3, "error: no usable GPU\n")
-    model = small_model(sizes.width, sizes.layers, "cuda")
-    tokens = torch.randint(256, (sizes.batch, sizes.tokens), device="cuda")
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-
-    def train() -> None:
-        optimiser.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(tokens, labels=tokens).loss
-        loss.backward()
-        optimiser.step()
-
-    @torch.no_grad()
-    def decode() -> None:
-        cache = None
-        for token in tokens[:, :DECODED_TOKENS].split(1, 1):
-            cache = model(token, past_key_values=cache, use_cache=True).past_key_values
-
-    model.train()
-    step = seconds_of(train)
-    model.eval().bfloat16()
-    decoding = seconds_of(decode)
-    print("measure,before,after")
-    print("training_step_ms", *(f"{1e3 * seconds:.2f}" for seconds in step), sep=",")
-    decoded = tokens[:, :DECODED_TOKENS].numel()
-    print("decoded_tokens_per_s", *(f"{decoded / seconds:.0f}" for seconds in decoding), sep=",")
-    return int(step[1] >= step[0] or decoding[1] >= decoding[0])
+    torch.manual_seed(0)
+    figures = training(sizes.width, sizes.batch, sizes.tokens) | decoding(sizes.width, sizes.layers, sizes.vocabulary)
+    print("measure,value,device")
+    for name, value in figures.items():
+        print(f"{name},{value:.1f},{torch.cuda.get_device_name()}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,11 +1,12 @@
 """Holds the RWKV-7 functions against flash-linear-attention, whose first calls take minutes to tune."""
 
 import pydoc_data.topics
+import runpy
 from contextlib import ExitStack
 
 import pytest
 import torch
-from device import DEVICE, assert_close, needs_gpu, normal, outputs_and_gradients, rwkv7_inputs
+from device import DEVICE, ROOT, assert_close, needs_gpu, normal, outputs_and_gradients, rwkv7_inputs
 
 import warpgauge
 
@@ -105,6 +106,46 @@ def test_generation_gives_matching_logits():
     with switched():
         ours = logits()
     assert_close(ours, theirs, 2e-2)
+
+
+def as_example_block(tensors):
+    """From the names of upstream's parameters to those of examples/rwkv7_block.py."""
+    names = {"attn_norm": "time_norm", "ffn_norm": "channel_norm", "ffn.x_k": "channel_mix.mix"}
+    names |= {"ffn.key": "channel_mix.up", "ffn.value": "channel_mix.down"}
+    pairs = "r_proj receptance k_proj key v_proj value o_proj output k_k removal k_a replacement r_k bonus"
+    pairs += " w_lora.lora decay a_lora.lora learning_rate v_lora.lora value_residual g_lora.lora gate"
+    words = pairs.split()
+    names |= {f"attn.{theirs}": f"time_mix.{ours}" for theirs, ours in zip(words[::2], words[1::2], strict=True)}
+    renamed = {
+        name.replace(theirs, ours): tensor
+        for name, tensor in tensors.items()
+        for theirs, ours in names.items()
+        if name.startswith(theirs)
+    }
+    renamed["time_mix.mixes"] = torch.stack([tensors[f"attn.x_{name}"].flatten() for name in "rwkvag"])
+    return renamed | {
+        f"time_mix.norm_{name}": tensors[f"attn.g_norm.{name}"].view(-1, 64) for name in ("weight", "bias")
+    }
+
+
+def test_the_example_block_is_upstreams():
+    theirs = small_model().model.layers[1]
+    with torch.no_grad():
+        for parameter in theirs.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    ours = runpy.run_path(ROOT / "examples/rwkv7_block.py")["Block"](WIDTH).to(DEVICE)
+    ours.load_state_dict(as_example_block(theirs.state_dict()))
+    x, first_v, dy = (normal(BATCH, TOKENS, WIDTH, dtype=torch.float32).requires_grad_() for _ in range(3))
+
+    def results(block, y):
+        names, parameters = zip(*block.named_parameters(), strict=True)
+        dx, d_first_v, *gradients = torch.autograd.grad(y, [x, first_v, *parameters], dy)
+        return [y - x, dx - dy, d_first_v], dict(zip(names, gradients, strict=True))
+
+    got, got_gradients = results(ours, ours(x, first_v)[0])
+    want, want_gradients = results(theirs, theirs(x, v_first=first_v)[0])
+    want += [as_example_block(want_gradients)[name] for name in got_gradients]
+    assert_close([*got, *got_gradients.values()], want, 1e-2)  # Upstream's kernels use TF32.
 
 
 def test_the_switch_can_be_undone():

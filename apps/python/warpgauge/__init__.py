@@ -10,6 +10,7 @@ if find_spec("._native", __name__) is None:
 elif find_spec("torch") is None:
     _missing = "need PyTorch, which is not installed"
 else:
+    from .functions.context_parallel import build_cp_context
     from .functions.fixture import save_fixture
     from .functions.fla import patch_fla, unpatch_fla
     from .functions.invariance import batch_invariant
@@ -24,6 +25,7 @@ __all__ = [
     "BitmatrixMetadata",
     "SparseMatrix",
     "batch_invariant",
+    "build_cp_context",
     "chunk_rwkv7",
     "fused_mul_recurrent_rwkv7",
     "fused_recurrent_rwkv7",

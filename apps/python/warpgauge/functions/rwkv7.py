@@ -5,9 +5,12 @@ When a gradient is needed they save checkpoints, unless `save_checkpoints` is Fa
 `recurrent` keeps all arithmetic in fp32. Inputs may have any mix of types.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from .context_parallel import run_across_ranks
 from .internals import is_transformed
 from .library import DEVICE_TYPE, FLOATS, INTEGERS, are_alike, as_type, require, require_heads
 from .operation import needs_gradient
@@ -95,16 +98,23 @@ def chunk_rwkv7(
     safe_gate: bool = False,
     chunk_size: int | None = None,
     disable_recompute: bool = False,
-    cp_context: object = None,
+    cp_context: Any = None,
     lower_bound: float | None = None,
     head_first: bool = False,
     *,
     save_checkpoints: bool = True,
     recurrent: bool = False,
 ) -> Result:
-    """As `fused_recurrent_rwkv7`. Upstream's tuning arguments are accepted and have no effect."""
+    """As `fused_recurrent_rwkv7`. Upstream's tuning arguments are accepted and have no effect.
+
+    With `cp_context`, the inputs are this rank's share of the tokens, and every rank must run both passes.
+    """
     if cp_context is not None:
-        raise NotImplementedError("cp_context must be None: context parallelism is not supported")
+        if initial_state is not None or output_final_state:
+            raise ValueError("with cp_context there is neither an initial_state nor output_final_state")
+        cu_seqlens = cp_context.cu_seqlens
+        if cp_context.group is not None and not head_first:
+            return _run_shared([r, w, k, v, a, b], cp_context, scale, save_checkpoints, recurrent), None
     return _run(
         [r, w, k, v, a, b],
         False,
@@ -214,3 +224,18 @@ def _run(
     )
     o = outputs[0] if alike else _as_output(outputs[0], v if o_like is None else o_like)
     return o, outputs[1] if output_final_state else None
+
+
+def _run_shared(
+    inputs: list[Tensor], context: Any, scale: float | None, save_checkpoints: bool, recurrent: bool
+) -> Tensor:
+    _check(inputs, False, context.cu_seqlens)
+    like, inputs = inputs[0], _in_one_type(inputs, recurrent)
+    scale = like.shape[3] ** -0.5 if scale is None else scale
+
+    def run(states: Tensor | None, wants_states: bool) -> Result:
+        return _run(
+            inputs, False, scale, states, wants_states, False, context.cu_seqlens, False, save_checkpoints, recurrent
+        )
+
+    return _as_output(run_across_ranks(inputs, context, scale, recurrent, run), like)
