@@ -16,8 +16,13 @@ auto kernel_for(const Problem& p) {
       return plan.full ? warp_kernel<T, kSlots, true, true> : warp_kernel<T, kSlots, true>;
     });
   }
-  if (plan.kernel == Plan::Kernel::keyed)
-    return with_slots<kMostKeyedLanes>(1 << plan.lane_shift, [&]<int kLanes>() { return keyed_kernel<kLanes>; });
+  if (plan.kernel == Plan::Kernel::keyed) {
+    using enum RouterScore;
+    const RouterScore score = p.args.gate.score;
+    if (p.args.bias == nullptr) return keyed_kernel<T, false>;
+    if (score == softmax) return keyed_kernel<T, true, softmax>;
+    return score == sigmoid ? keyed_kernel<T, true, sigmoid> : keyed_kernel<T, true, sqrt_softplus>;
+  }
   return with_slots<kMostPlainSlots>(plan.slots, [&]<int kSlots>() { return plain_kernel<T, kSlots>; });
 }
 

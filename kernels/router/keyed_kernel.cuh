@@ -1,178 +1,212 @@
 // The gate of many rows with a bias, groups or anything else, and a few lanes per row.
 //
-// The costs of a row's keys go to shared memory. Each lane answers for a run of them, which is a group or part of one,
-// and holds its best. A round takes the best of all runs. Then the lanes read that run again, four costs each, to find
-// its column and the run's next best.
+// The row's logits go to shared memory. One pass over each group's keys keeps only the best of every quad, and the
+// group's two best. A shortlist then picks among the quads of the groups that stay, and only its few keys are worked
+// out again. Positions count each group's quads from the aligned one that it starts in.
 #pragma once
 
 #include "router/groups.cuh"
+#include "select/shortlist.cuh"
 
 namespace warpgauge::router {
 
-template <int kLanes>
-class KeyedRow : Subwarp<kLanes> {
+// Without a bias the logits are the keys, and kScore is not used.
+template <class T, bool kBiased, RouterScore kScore>
+class KeyedRow {
  public:
   __device__ explicit KeyedRow(const Problem& p)
       : p_(p),
         gate_(p.args.gate),
-        row_((int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kLanes),
-        first_(min(row_, gate_.rows - 1) * gate_.x_stride),
-        costs_(reinterpret_cast<uint32_t*>(dynamic_shared<char>() + threadIdx.x / kLanes * p.plan.staging.pitch)),
-        spare_(costs_ + kLanes * p.plan.run),
-        scorer_{gate_.score} {}
+        plan_(p.plan.keyed),
+        list_(plan_.shortlist, dynamic_shared<char>()),
+        row_(int64_t{blockIdx.x} * (kKeyedThreads >> plan_.shortlist.lane_shift) + list_.row()),
+        x_(reinterpret_cast<T*>(list_.own_memory())),
+        scorer_{kBiased ? kScore : gate_.score} {}
 
   __device__ void run() {
+#pragma unroll 1
+    for (int at = plan_.costs + list_.lane(); at < 4 * plan_.shortlist.quads * list_.lanes(); at += list_.lanes())
+      list_.costs()[at] = kNever;
     await_previous_kernel();
-    with_logits([&]<class T>(const T* x) { p_.plan.ragged ? write_costs<T, true>(x) : write_costs<T, false>(x); });
-    __syncwarp();
-    const bool grouped = p_.args.groups > 1;
-    if (grouped && p_.plan.group_shift < 0) strike_out_groups(p_, costs_, spare_, lane(), kLanes);
-    const BestTwo best = best_of_run();
-    const bool stays = !grouped || p_.plan.group_shift < 0 || group_stays<kLanes>(p_, best);
-    __syncwarp();
-    select(stays ? best.first : kNever);
-    __syncwarp();
+    list_.stage(static_cast<const T*>(gate_.x), gate_.x_stride, row_, gate_.rows, gate_.cols, gate_.cols + 7 & ~7, x_);
+    if (scorer_.score == RouterScore::softmax) normalise();
+    write_costs();
+    if (p_.args.groups > 1) strike_out_groups();
+    list_.select(gate_.k, plan_.is_coarse, [&](int position) {
+      if (plan_.is_regular) return costs_at(position, true);
+      const int group = group_at(position);
+      return costs_of(group, position / 4 - group * plan_.group_quads);
+    });
     write_gate();
   }
 
  private:
-  static constexpr int kInFlight = 4;
-  using Quad = Vector<float>;
-  using Subwarp<kLanes>::lane;
-  using Subwarp<kLanes>::votes;
+  using Quad = select::Shortlist::Quad;
 
-  __device__ static uint32_t least_of_lanes(uint32_t cost) {
-    return lanes_reduce(cost, kLanes, [](uint32_t one, uint32_t other) { return min(one, other); });
+  __device__ int group_at(int position) const { return position * plan_.reciprocal >> KeyedPlan::kReciprocalBits; }
+  __device__ int first_col_of(int group) const { return group * p_.plan.group_size & ~3; }
+  __device__ int column_of(int position) const {
+    if (plan_.is_regular) return position;
+    const int group = group_at(position);
+    return first_col_of(group) + position - 4 * group * plan_.group_quads;
   }
 
-  template <class Body>
-  __device__ void with_logits(Body body) const {
-    const auto row_of = [&]<class T>(T) { return static_cast<const T*>(gate_.x) + first_; };
-    if (gate_.dtype == DType::bf16)
-      body(row_of(__nv_bfloat16()));
-    else if (gate_.dtype == DType::fp16)
-      body(row_of(__half()));
-    else
-      body(row_of(0.0F));
+  __device__ void normalise() {
+    const ExpSum<> part = Scorer::part_of(x_, gate_.cols, list_.lane(), list_.lanes());
+    const float maximum =
+        list_.reduce(part.maximum, list_.lanes(), [](float one, float other) { return fmaxf(one, other); });
+    scorer_.normalise({maximum, list_.sum(part.sum * fast_exp(part.maximum - ExpSum<>::pivot(maximum)))});
   }
 
-  // Of the quads from `first` on that are this lane's. Those past the end are not to be used.
-  template <class T, bool kRagged>
-  __device__ void load(const T* from, int first, float (&values)[4 * kInFlight]) const {
-    from += first;
+  __device__ Quad costs_at(int col, bool has_whole_bias) const {
+    const Vector<T> logits = Vector<T>::load_quad(x_ + col);
+    Quad bias{}, costs;
+    if constexpr (kBiased)
+      bias = has_whole_bias ? Quad::load(p_.args.bias + col) : Quad::gather(p_.args.bias + col, 0, gate_.cols - col, 0);
+    float keys[] = {logits[0], logits[1], logits[2], logits[3]};
+    scorer_.make_costs(keys, kBiased, {bias[0], bias[1], bias[2], bias[3]}, costs.words);
+    return costs;
+  }
+
+  // Of any of a group's quads. Other groups' columns cost kNever.
+  __device__ Quad costs_of(int group, int quad) const {
+    const int begin = group * p_.plan.group_size, first = (begin & ~3) + 4 * quad;
+    Quad costs = costs_at(first < gate_.cols ? first : 0, plan_.has_whole_bias);
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const int at = 4 * kLanes * i, left = gate_.cols - first - at;
-      const auto quad = kRagged ? Vector<T>::gather(from + at, 0, min(left, 4), -INFINITY)
-                                : Vector<T>::load_quad(from + (left > 0 ? at : 0));
-#pragma unroll
-      for (int j = 0; j < 4; ++j) values[4 * i + j] = quad[j];
+    for (int i = 0; i < 4; ++i) {
+      if (static_cast<unsigned>(first + i - begin) >= static_cast<unsigned>(p_.plan.group_size))
+        costs.words[i] = kNever;
     }
+    return costs;
   }
 
-  template <class T, bool kRagged>
-  __device__ void normalise(const T* x) {
-    ExpSum<> total;
-#pragma unroll 1
-    for (int first = 4 * lane(); first < gate_.cols; first += 4 * kLanes * kInFlight) {
-      float logits[4 * kInFlight];
-      load<T, kRagged>(x, first, logits);
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (first + 4 * kLanes * i < gate_.cols) total.add(Quad::from([&](int j) { return logits[4 * i + j]; }));
-      }
-    }
-    scorer_.normalise(total, kLanes);
-  }
-
-  template <class T, bool kRagged>
-  __device__ void write_costs(const T* x) {
-    constexpr int kLine = 128 / sizeof(T);
-    if (kLine * lane() < gate_.cols) prefetch(x + kLine * lane());  // Or each turn of the loop would wait for DRAM.
-    if (gate_.score == RouterScore::softmax) normalise<T, kRagged>(x);
-    const bool biased = p_.args.bias != nullptr;
-#pragma unroll 1
-    for (int first = 4 * lane(); first < gate_.cols; first += 4 * kLanes * kInFlight) {
-      float keys[4 * kInFlight], bias[4 * kInFlight];
-      load<T, kRagged>(x, first, keys);
-      if (biased) load<float, kRagged>(p_.args.bias, first, bias);
-      uint32_t costs[4 * kInFlight];
-      scorer_.make_costs(keys, biased, bias, costs);
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int col = first + 4 * kLanes * i;
-        if (col < gate_.cols)
-          Quad{{costs[4 * i], costs[4 * i + 1], costs[4 * i + 2], costs[4 * i + 3]}}.store(costs_ + col);
-      }
-    }
-    if (kRagged) __syncwarp();
-#pragma unroll 1
-    for (int col = gate_.cols + lane(); col < kLanes * p_.plan.run; col += kLanes) costs_[col] = kNever;
-  }
-
-  // Lanes start at different places, and so banks.
-  __device__ BestTwo best_of_run() const {
-    const int run = p_.plan.run;
-    BestTwo best;
-    int at = run % 8 == 0 && 4 * lane() < run ? 4 * lane() : 0;
+  // The quads that surely lie within the group. Keys stay floats here, which saves two instructions each.
+  template <bool kNeedsSecond>
+  __device__ BestTwo write_inner_quads(int group, int part) const {
+    const float term = !kBiased && scorer_.is_void() ? NAN : 0;
+    // A biased key is never -0, and has only one NaN.
+    const auto cost = [&](float key) { return flip_positive(__float_as_uint(kBiased ? key : __fadd_rn(key, term))); };
+    const int step = 1 << plan_.part_shift, col = first_col_of(group) + 4 * (plan_.first_inner + part);
+    const T* logits = x_ + col;
+    const float* biases = kBiased ? p_.args.bias + col : nullptr;
+    uint32_t* to = list_.costs() + group * plan_.group_quads + plan_.first_inner + part;
+    float first = -INFINITY, second = -INFINITY;
 #pragma unroll 4
-    for (int left = run; left > 0; left -= 4, at = at + 4 < run ? at + 4 : 0)
-      best = best | BestTwo::of_four(Quad::load(costs_ + lane() * run + at).words);
-    return best;
+    for (int left = (plan_.inner_quads - part + step - 1) >> plan_.part_shift; left > 0;
+         --left, logits += 4 * step, to += step) {
+      const Vector<T> quad = Vector<T>::load_quad(logits);
+      float keys[] = {quad[0], quad[1], quad[2], quad[3]};
+      if constexpr (kBiased) {
+        const Quad bias = Quad::load(biases);
+        biases += 4 * step;
+        scorer_.apply(keys);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) keys[i] = __fadd_rn(keys[i], bias[i]);
+      }
+      const float left_best = max_or_nan(keys[0], keys[1]), right_best = max_or_nan(keys[2], keys[3]);
+      const float best = max_or_nan(left_best, right_best);
+      if constexpr (kNeedsSecond) {
+        const float runner_up =
+            fmaxf(fminf(left_best, right_best), fmaxf(fminf(keys[0], keys[1]), fminf(keys[2], keys[3])));
+        second = fmaxf(fmaxf(second, runner_up), fminf(first, best));
+      }
+      first = max_or_nan(first, best);
+      *to = cost(best);
+    }
+    return {cost(first), cost(second)};
   }
 
-  // Leaves the ids in `spare_`. A lane reads only its own quad of each run, so rounds need no barrier.
-  __device__ void select(uint32_t head) const {
-    const bool has_quad = 4 * lane() < p_.plan.run;
-    const unsigned own_bit = 1U << lane();
-    Quad quad{{kNever, kNever, kNever, kNever}};
-#pragma unroll 2
-    for (int place = 0; place < gate_.k; ++place) {
-      const uint32_t best = least_of_lanes(head);
-      const int owner = __ffs(votes(head == best)) - 1;
-      const int col = owner * p_.plan.run + 4 * lane();
-      if (has_quad) quad = Quad::load(costs_ + col);
-      const BestTwo two = BestTwo::of_four(quad.words);
-      const bool takes = (votes(two.first == best) & (2 * own_bit - 1)) == own_bit;
-      const uint32_t next = least_of_lanes(takes ? two.second : two.first);
-      if (lane() == owner) head = next;
-      const int id = col + (quad.words[0] == best ? 0 : quad.words[1] == best ? 1 : quad.words[2] == best ? 2 : 3);
-      if (takes) costs_[id] = kNever, spare_[place] = id;
+  __device__ void write_costs() const {
+    const int groups = p_.args.groups, parts = 1 << plan_.part_shift, part = list_.lane() & (parts - 1);
+#pragma unroll 1
+    for (int first = 0; first < groups; first += list_.lanes() >> plan_.part_shift) {
+      const int group = first + (list_.lane() >> plan_.part_shift);
+      BestTwo best;
+      if (group < groups) {
+        if (plan_.inner_quads > 0)
+          best =
+              kBiased && groups > 1 ? write_inner_quads<kBiased>(group, part) : write_inner_quads<false>(group, part);
+#pragma unroll 1
+        for (int other = part; other < plan_.group_quads - plan_.inner_quads; other += parts) {
+          const int quad = other < plan_.first_inner ? other : other + plan_.inner_quads;
+          const int place = group * plan_.group_quads + quad;
+          const Quad costs = plan_.is_regular ? costs_at(4 * place, true) : costs_of(group, quad);
+          const BestTwo two = BestTwo::of_four(costs.words);
+          best = best | two;
+          if (plan_.is_coarse)
+            list_.costs()[place] = two.first;
+          else
+            costs.store(list_.costs() + 4 * place);
+        }
+      }
+      if (groups == 1) break;
+      best = list_.reduce(best, parts, [](BestTwo one, BestTwo other) { return one | other; });
+      if (group < groups && part == 0) list_.spare()[group] = select::entry_of(group_cost(p_, best), group);
     }
+    if (list_.lane() == 0) list_.spare()[groups] = select::kNoEntry;
+    __syncwarp();
+  }
+
+  __device__ void strike_out_groups() const {
+    const int groups = p_.args.groups, each = plan_.is_coarse ? plan_.group_quads : 4 * plan_.group_quads;
+    const select::Entry* entries = list_.spare();
+#pragma unroll 1
+    for (int first = 2 * list_.lane(); first < groups; first += 2 * list_.lanes()) {
+      const auto places = select::places_among(entries, groups, {entries[first], entries[first + 1]});
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (first + i == groups || static_cast<int>(places.of[i]) < p_.args.groups_kept) continue;
+        uint32_t* const costs = list_.costs() + (first + i) * each;
+        if (each % 4 == 0) {
+#pragma unroll 1
+          for (int at = 0; at < each; at += 4) Quad{{kNever, kNever, kNever, kNever}}.store(costs + at);
+        } else {
+#pragma unroll 1
+          for (int at = 0; at < each; ++at) costs[at] = kNever;
+        }
+      }
+    }
+    __syncwarp();
   }
 
   // From the logits again, as taking the bias off a key would lose a small score's digits.
   __device__ void write_gate() const {
-    float* scores = reinterpret_cast<float*>(costs_);
+    struct alignas(8) Chosen {
+      int id;
+      float score;
+    };
+    Chosen* const chosen = reinterpret_cast<Chosen*>(list_.spare());
     float sum = 0;
 #pragma unroll 1
-    for (int place = lane(); place < gate_.k; place += kLanes) {
-      float score[1];
-      with_logits([&](const auto* x) { score[0] = x[spare_[place]]; });
+    for (int place = list_.lane(); place < gate_.k; place += list_.lanes()) {
+      const int id = column_of(select::position_of(list_.chosen()[place]));
+      float score[] = {x_[id]};
       scorer_.apply(score);
-      sum += scores[place] = score[0];
+      chosen[place] = {id, score[0]};
+      sum += score[0];
     }
-    const float factor = p_.factor(lanes_sum(sum, kLanes));
+    const float factor = p_.factor(list_.sum(sum));
+    if (row_ >= gate_.rows) return;
     const bool valid = row_ < select::count_valid(gate_.n_rows, gate_.rows);
+    float* const weights = p_.args.weights + row_ * gate_.k;
+    int32_t* const ids = p_.args.ids + row_ * gate_.k;
 #pragma unroll 1
-    for (int place = lane(); place < gate_.k && row_ < gate_.rows; place += kLanes) {
-      p_.args.weights[row_ * gate_.k + place] = valid ? scores[place] * factor : 0;
-      p_.args.ids[row_ * gate_.k + place] = valid ? static_cast<int>(spare_[place]) : -1;
-    }
+    for (int place = list_.lane(); place < gate_.k; place += list_.lanes())
+      weights[place] = valid ? chosen[place].score * factor : 0, ids[place] = valid ? chosen[place].id : -1;
   }
 
   const Problem& p_;
   const RouterGate& gate_;
+  const KeyedPlan& plan_;
+  const select::Shortlist list_;
   const int64_t row_;
-  const int64_t first_;  // Rows past the end take part in the shuffles, on the last row's data.
-  uint32_t* const costs_;
-  uint32_t* const spare_;  // For the groups' costs, and then the ids.
+  T* const x_;
   Scorer scorer_;
 };
 
-template <int kLanes>
-__global__ void __launch_bounds__(kThreads, 8) keyed_kernel(const __grid_constant__ Problem p) {
-  KeyedRow<kLanes>(p).run();
+template <class T, bool kBiased, RouterScore kScore = RouterScore::softmax>
+__global__ void __launch_bounds__(kKeyedThreads) keyed_kernel(const __grid_constant__ Problem p) {
+  KeyedRow<T, kBiased, kScore>(p).run();
 }
 
 }  // namespace warpgauge::router

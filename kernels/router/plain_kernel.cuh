@@ -21,20 +21,18 @@ struct Seat {
         shared(dynamic_shared<char>() + (threadIdx.x >> plan.lane_shift) * plan.staging.pitch) {}
 };
 
-template <class T>
-__device__ void normalise(Scorer& scorer, const T* x, int cols, const Seat& seat) {
-  ExpSum<> total;
-#pragma unroll 4
-  for (int col = seat.lane * Vector<T>::kSize; col < cols; col += seat.lanes * Vector<T>::kSize)
-    total.add(Vector<T>::load(x + col));
-  scorer.normalise(total, seat.lanes);
+// Whether all lanes help to write the results, or only each row's first.
+template <int kSlots>
+__device__ bool is_shared_out(const Problem& p) {
+  return kSlots > select::kMostDirectSlots && !p.packed;
 }
 
-// `values` are the logits of `ids`. Only a row's first lane calls this.
+// `values` are the logits of `ids`. Only those of a row's first lane count.
 template <int kSlots>
-__device__ void write_gate(const Problem& p, int64_t row, const Scorer& scorer, int (&ids)[kSlots],
+__device__ void write_gate(const Problem& p, const Seat& seat, const Scorer& scorer, int (&ids)[kSlots],
                            float (&values)[kSlots]) {
   const RouterGate& gate = p.args.gate;
+  const int64_t row = seat.row;
   const bool valid = row < select::count_valid(gate.n_rows, gate.rows);
   scorer.apply(values);
   float sum = 0;
@@ -48,16 +46,19 @@ __device__ void write_gate(const Problem& p, int64_t row, const Scorer& scorer, 
     weights.of[i] = valid ? values[i] * factor : 0;
     chosen.of[i] = valid ? ids[i] : -1;
   }
-  if (p.packed) {
+  if (is_shared_out<kSlots>(p)) {
+    select::write_rows(p.plan.staging, seat.shared, p.plan.lane_shift, weights, gate.k, row, gate.rows, p.args.weights);
+    select::write_rows(p.plan.staging, seat.shared, p.plan.lane_shift, chosen, gate.k, row, gate.rows, p.args.ids);
+  } else if (p.packed) {
     reinterpret_cast<select::Packed<float, kSlots>*>(p.args.weights)[row] = weights;
     reinterpret_cast<select::Packed<int, kSlots>*>(p.args.ids)[row] = chosen;
-    return;
-  }
+  } else {
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) {
-    if (i >= gate.k) break;
-    p.args.weights[row * gate.k + i] = weights.of[i];
-    p.args.ids[row * gate.k + i] = chosen.of[i];
+    for (int i = 0; i < kSlots; ++i) {
+      if (i >= gate.k) break;
+      p.args.weights[row * gate.k + i] = weights.of[i];
+      p.args.ids[row * gate.k + i] = chosen.of[i];
+    }
   }
 }
 
@@ -73,9 +74,13 @@ __global__ void __launch_bounds__(kThreads) plain_kernel(const __grid_constant__
   Scorer scorer{gate.score};
   if (gate.score == RouterScore::softmax) {
     scorer.maximum = Rank::value(best.keys[0]);
-    if (p.needs_row_sum()) normalise(scorer, x, gate.cols, seat);
+    if (p.needs_row_sum()) {
+      ExpSum<> total = Scorer::part_of(x, gate.cols, seat.lane, seat.lanes);
+      total.reduce_lanes(seat.lanes);
+      scorer.normalise(total);
+    }
   }
-  if (seat.lane != 0 || seat.row >= gate.rows) return;
+  if (!is_shared_out<kSlots>(p) && (seat.lane != 0 || seat.row >= gate.rows)) return;
   int ids[kSlots];
   float logits[kSlots];
 #pragma unroll
@@ -83,7 +88,7 @@ __global__ void __launch_bounds__(kThreads) plain_kernel(const __grid_constant__
     ids[i] = scorer.is_void() ? i : Rank::index(best.keys[i]);
     logits[i] = Rank::value(best.keys[i]);
   }
-  write_gate(p, seat.row, scorer, ids, logits);
+  write_gate(p, seat, scorer, ids, logits);
 }
 
 }  // namespace warpgauge::router

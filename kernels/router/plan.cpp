@@ -11,10 +11,10 @@ namespace {
 
 using Kernel = Plan::Kernel;
 
-Grid grid_for(int64_t rows, int lane_shift, int pitch) {
-  const int rows_per_block = kThreads >> lane_shift;
+Grid grid_for(int64_t rows, int lane_shift, int pitch, int threads = kThreads) {
+  const int rows_per_block = threads >> lane_shift;
   return {.blocks = ceil_div(rows, rows_per_block),
-          .threads = kThreads,
+          .threads = threads,
           .shared_bytes = pitch * rows_per_block,
           .early_start = true};
 }
@@ -25,14 +25,9 @@ bool loads_quads(const RouterForward& args) {
          aligned_to(16, args.bias);
 }
 
-// Negative if there are more groups than lanes.
-int group_shift_for(int groups, int lane_shift) {
-  return lane_shift - std::countr_zero(std::bit_ceil(static_cast<unsigned>(groups)));
-}
-
 Status plan_warp(const RouterForward& args, Plan& plan) {
   if (args.groups > kWarp) return unsupported("these groups do not fit a warp");
-  plan.group_shift = group_shift_for(args.groups, 5);
+  plan.group_shift = std::countr_zero(kWarp / std::bit_ceil(static_cast<unsigned>(args.groups)));
   plan.run = static_cast<int>(round_up(ceil_div(plan.group_size, 1 << plan.group_shift), 4));
   plan.slots = select::slots_for(plan.run);
   plan.ragged = !loads_quads(args) || plan.group_size % 4 != 0;
@@ -48,34 +43,54 @@ Status plan_plain(const RouterForward& args, const Device& device, Plan& plan) {
       !select::can_stage(gate.x, int64_t{gate.cols} * size_of(gate.dtype)))
     return unsupported("the plain variant takes dense rows of at most 2 KB, k up to 16, and neither bias nor groups");
   plan.lane_shift = select::network_lane_shift(gate.dtype, gate.rows, gate.cols, plan.slots, true, device);
-  plan.staging = select::staging_for(gate.x, gate.dtype, gate.cols, plan.lane_shift);
+  plan.staging = select::staging_for(gate.x, gate.dtype, gate.cols, gate.k, plan.lane_shift);
   plan.grid = grid_for(gate.rows, plan.lane_shift, plan.staging.pitch);
   return {};
 }
 
-void plan_keyed(const RouterForward& args, Plan& plan) {
+void plan_keyed(const RouterForward& args, const Device& device, Plan& plan) {
   const RouterGate& gate = args.gate;
-  plan.lane_shift = gate.cols <= kMostColsOfFourLanes ? 2 : gate.cols <= kMostColsOfEightLanes ? 3 : 4;
-  plan.run = static_cast<int>(round_up(ceil_div(gate.cols, 1 << plan.lane_shift), 4));
-  for (int shift = plan.lane_shift; 1 << shift <= kMostKeyedLanes && args.groups > 1; ++shift) {
-    const int group_shift = group_shift_for(args.groups, shift);
-    if (group_shift < 0 || plan.group_size % (4 << group_shift) != 0 || plan.group_size >> group_shift > 4 << shift)
-      continue;
-    plan.lane_shift = shift, plan.group_shift = group_shift, plan.run = plan.group_size >> group_shift;
-    break;
+  KeyedPlan& keyed = plan.keyed;
+  const int size = plan.group_size, element = size_of(gate.dtype);
+  keyed.has_whole_bias = args.bias == nullptr || (gate.cols % 4 == 0 && aligned_to(16, args.bias));
+  keyed.is_regular = keyed.has_whole_bias && size % 4 == 0;
+  const int most_lead = args.groups == 1 || size % 4 == 0 ? 0 : size % 2 == 0 ? 2 : 3;
+  keyed.group_quads = static_cast<int>(ceil_div(most_lead + size, 4));
+  keyed.is_coarse = keyed.group_quads * args.groups >= kLeastQuadsOfEach * gate.k &&
+                    keyed.group_quads * args.groups_kept >= kLeastKeptQuadsOfEach * gate.k;
+  if (keyed.is_coarse && keyed.has_whole_bias) {
+    keyed.first_inner = most_lead > 0 ? 1 : 0;
+    keyed.inner_quads = std::max(size / 4 - keyed.first_inner, 0);
   }
-  plan.ragged = !loads_quads(args);
-  const int spare = std::max(gate.k, plan.group_shift < 0 ? args.groups : 0);
-  plan.staging.pitch = 4 * static_cast<int>((plan.run << plan.lane_shift) + round_up(spare, 4));
-  plan.grid = grid_for(gate.rows, plan.lane_shift, plan.staging.pitch);
+  keyed.costs = args.groups * keyed.group_quads * (keyed.is_coarse ? 1 : 4);
+  keyed.reciprocal = ceil_div(1 << KeyedPlan::kReciprocalBits, 4 * keyed.group_quads);
+
+  const select::ShortlistNeeds needs{.x = gate.x,
+                                     .stride_bytes = gate.x_stride * element,
+                                     .row_bytes = gate.cols * element,
+                                     .costs = keyed.costs,
+                                     .k = gate.k,
+                                     .spare_entries = args.groups + 1,
+                                     .own_bytes = static_cast<int>(round_up(gate.cols, select::kGroup)) * element};
+  const auto with_lanes = [&](int shift) { return select::plan_shortlist(needs, shift); };
+  const auto wants_more_lanes = [&](int shift) {
+    const bool leaves_chip_idle = planned_rows(gate.rows, device) << shift < kBusyKeyedThreads * device.multiprocessors;
+    return with_lanes(shift).pitch > (shift < 3 ? kMostKeyedBytesOfALane : kMostKeyedBytesOfManyLanes) << shift ||
+           (leaves_chip_idle && gate.cols > 16 << shift);
+  };
+  int shift = 1;
+  while (shift < 5 && wants_more_lanes(shift)) ++shift;
+  keyed.shortlist = with_lanes(shift);
+  while (args.groups << (keyed.part_shift + 1) <= 1 << shift) ++keyed.part_shift;
+  plan.grid = grid_for(gate.rows, shift, keyed.shortlist.pitch, kKeyedThreads);
 }
 
 Plan plan_variant(const RouterForward& args, const Tuning& tuning, const Device& device) {
   Plan plan{
-      .kernel = tuning.kernel, .slots = select::slots_for(args.gate.k), .group_size = args.gate.cols / args.groups};
+      .kernel = tuning.kernel, .group_size = args.gate.cols / args.groups, .slots = select::slots_for(args.gate.k)};
   if (tuning.kernel == Kernel::warp) plan.status = plan_warp(args, plan);
   if (tuning.kernel == Kernel::plain) plan.status = plan_plain(args, device, plan);
-  if (tuning.kernel == Kernel::keyed) plan_keyed(args, plan);
+  if (tuning.kernel == Kernel::keyed) plan_keyed(args, device, plan);
   if (plan.status.ok()) plan.status = launched(tuning.name);
   return plan;
 }
@@ -89,8 +104,9 @@ Plan plan(const RouterForward& args, const Device& device) {
   }
   // The others divide a row by the batch's size or the rows' alignment.
   if (device.batch_invariant) return plan_variant(args, *find_variant(kTunings, "keyed"), device);
+  const bool has_quick_rival = !is_keyed(args) && args.gate.k <= kMostQuickPlainK;
   const bool few =
-      args.gate.rows <= int64_t{is_keyed(args) ? kMostKeyedWarpRows : kMostPlainWarpRows} * device.multiprocessors;
+      args.gate.rows <= int64_t{has_quick_rival ? kMostQuickWarpRows : kMostWarpRows} * device.multiprocessors;
   Plan chosen;
   for (const Tuning& tuning : kTunings) {
     if (tuning.kernel == Kernel::warp && !few) continue;

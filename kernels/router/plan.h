@@ -8,21 +8,37 @@ namespace warpgauge::router {
 
 inline constexpr int kThreads = 128;
 inline constexpr int kMostPlainSlots = 16;
-inline constexpr int kMostKeyedLanes = 16;
+inline constexpr int kKeyedThreads = 64;
+
+struct KeyedPlan {
+  static constexpr int kReciprocalBits = 22;
+  select::ShortlistPlan shortlist;
+  bool has_whole_bias = false;  // It can be loaded in quads.
+  bool is_regular = false;      // So can every group, and positions are columns.
+  bool is_coarse = false;
+  int group_quads = 0;                   // The most that a group touches.
+  int first_inner = 0, inner_quads = 0;  // Those of a coarse row that no group shares.
+  int part_shift = 0;                    // 2^part_shift lanes share a group.
+  int costs = 0;
+  unsigned reciprocal = 0;  // Of a group's positions, rounded up.
+};
 
 struct Plan {
   enum class Kernel { warp, plain, keyed };
   Status status;  // Its detail names the variant.
   Kernel kernel = Kernel::keyed;
   Grid grid;
-  int slots = 0;       // Keys in a lane's registers.
-  int lane_shift = 0;  // 2^lane_shift lanes share a row.
   int group_size = 0;
-  int group_shift = -1;     // 2^group_shift lanes share a group. Negative if groups do not fall to whole lanes.
-  int run = 0;              // Columns of a lane.
-  bool ragged = false;      // Loads must take one element at a time.
-  bool full = false;        // Of the warp kernel: not ragged, and a column for every slot of every lane.
-  select::Staging staging;  // The keyed kernel has only a pitch.
+  int slots = 0;  // Keys in a lane's registers.
+  // Of the warp kernel.
+  int group_shift = 0;  // 2^group_shift lanes share a group.
+  int run = 0;          // Columns of a lane.
+  bool ragged = false;  // Loads must take one element at a time.
+  bool full = false;    // Not ragged, and a column for every slot of every lane.
+  // Of the plain kernel.
+  int lane_shift = 0;  // 2^lane_shift lanes share a row.
+  select::Staging staging;
+  KeyedPlan keyed;
 };
 
 inline bool is_keyed(const RouterForward& args) { return args.bias != nullptr || args.groups > 1; }

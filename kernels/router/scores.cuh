@@ -19,18 +19,19 @@ inline Status check(const RouterGate& gate) {
 
 __device__ inline float sigmoid(float x) { return fast_reciprocal(1 + fast_exp(-x)); }
 
-// With e = exp(-|x|), softplus is max(x, 0) + log(1 + e), and that logarithm is 2 atanh(e / (2 + e)). Below zero the
-// root of e is taken out, as it is still a normal number where e no longer is.
+// With e = exp(-|x|), softplus is max(x, 0) + log(1 + e). Below zero the root of e is taken out, as it is still a
+// normal number where e no longer is.
 __device__ inline float sqrt_softplus(float x) {
-  const float root_of_e = fast_exp(-0.5F * fabsf(x));
+  // The polynomial of least relative error, 2.2e-7, for log(1 + e) / e.
+  constexpr float kTerms[] = {
+      0.0449865684F, -0.109022811F, 0.178472027F, -0.245368645F, 0.332840621F, -0.499981791F, 1};
+  const float root_of_e = fast_exp2(-0.5F * kLog2E * fabsf(x));
   const float e = root_of_e * root_of_e;
-  const float inverse = fast_reciprocal(2 + e);
-  const float square = e * inverse * (e * inverse);
-  float series = 0;
+  float log_over_e = -0.00877893344F;
 #pragma unroll
-  for (int power = 13; power > 0; power -= 2) series = power == 13 ? 2.0F / 13 : fmaf(series, square, 2.0F / power);
-  const float log_over_e = series * inverse;
-  return (x < 0 ? root_of_e : 1) * fast_sqrt(x < 0 ? log_over_e : fmaf(e, log_over_e, x));
+  for (const float term : kTerms) log_over_e = fmaf(log_over_e, e, term);
+  const float root = fast_sqrt(x < 0 ? log_over_e : fmaf(e, log_over_e, x));
+  return x < 0 ? root * root_of_e : root;
 }
 
 // The score of any logit of one row.
@@ -42,11 +43,17 @@ struct Scorer {
   // Softmax makes NaN of a whole row that holds NaN or +inf, or only -inf.
   __device__ bool is_void() const { return !isfinite(maximum * inverse_sum); }
 
-  __device__ void normalise(ExpSum<> total, int lanes) {
-    total.reduce_lanes(lanes);
-    maximum = total.maximum;
-    inverse_sum = __frcp_rn(total.sum);
+  // A lane's share of a row in shared memory, whose last vector is filled up with -inf.
+  template <class T>
+  __device__ static ExpSum<> part_of(const T* x, int cols, int lane, int lanes) {
+    ExpSum<> part;
+#pragma unroll 4
+    for (int col = lane * Vector<T>::kSize; col < cols; col += lanes * Vector<T>::kSize)
+      part.add(Vector<T>::load(x + col));
+    return part;
   }
+
+  __device__ void normalise(ExpSum<> total) { maximum = total.maximum, inverse_sum = __frcp_rn(total.sum); }
 
   // Chooses the function once, so that the elements' instructions interleave.
   template <int kCount>

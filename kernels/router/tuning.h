@@ -15,9 +15,16 @@ inline constexpr Tuning kTunings[] = {
     {"warp", Plan::Kernel::warp}, {"plain", Plan::Kernel::plain}, {"keyed", Plan::Kernel::keyed}};
 
 // Rows of a multiprocessor. A warp for each does the most work in the fewest steps, which pays while all of them run at
-// once. The keyed kernel has more steps than the plain one, so it takes over later.
-inline constexpr int kMostPlainWarpRows = 32, kMostKeyedWarpRows = 64;
-// In the keyed kernel, a row's lanes must cover one lane's run with a quad each: 4 lanes 64 columns, and 8 lanes 256.
-inline constexpr int kMostColsOfFourLanes = 64, kMostColsOfEightLanes = 256;
+// once. The plain kernel's short networks take over soonest.
+inline constexpr int kMostQuickWarpRows = 32, kMostWarpRows = 96, kMostQuickPlainK = 8;
+
+// Working quads out again pays only if there are several times as many as are chosen.
+inline constexpr int kLeastQuadsOfEach = 3, kLeastKeptQuadsOfEach = 2;
+// Every lane repeats the shortlist's fixed steps, so a row gets few. More bytes would leave room for too few warps.
+inline constexpr int kMostKeyedBytesOfALane = 360;
+// From eight lanes on, those steps weigh more.
+inline constexpr int kMostKeyedBytesOfManyLanes = 560;
+// Until a multiprocessor has so many threads, more lanes for a row shorten the call.
+inline constexpr int kBusyKeyedThreads = 768;
 
 }  // namespace warpgauge::router

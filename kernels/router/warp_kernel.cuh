@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(select::kRowWarps* kWarp, kPerLane <= 8 ? kNar
     BestTwo best = BestTwo::of_four(costs);
 #pragma unroll
     for (int i = 4; i < kPerLane; i += 4) best = best | BestTwo::of_four(costs + i);
-    const bool stays = group_stays<kWarp>(p, best);
+    const bool stays = group_stays(p, best);
 #pragma unroll
     for (uint32_t& cost : costs) cost = stays ? cost : kNever;
   }

@@ -7,6 +7,8 @@
 
 #include <cuda_pipeline.h>
 
+#include <algorithm>
+
 #include "select/group.cuh"
 #include "select/networks.cuh"
 
@@ -130,8 +132,35 @@ __device__ const T* stage_rows(const Staging& staging, const void* x, int64_t ro
 }
 
 template <class T, int kCount>
-struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Packed {
+struct alignas(std::min(kCount * sizeof(T) & -(kCount * sizeof(T)), size_t{16})) Packed {
   T of[kCount];
 };
+
+// Up to so many results of a row are quicker to write as they are.
+inline constexpr int kMostDirectSlots = 4;
+
+// Writes the k results that each row's first lane holds. They pass through the warp's staged rows, of which `own_row`
+// is this lane's, since single lanes would write a few bytes of a sector at a time.
+template <class To, class From, int kSlots>
+__device__ void write_rows(const Staging& staging, char* own_row, int lane_shift, const Packed<From, kSlots>& own,
+                           int k, int64_t row, int64_t rows, To* to) {
+  const int above = lane_id() >> lane_shift;
+  To* const dense = reinterpret_cast<To*>(own_row - above * staging.pitch);
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    if (i < k && lane_id() == above << lane_shift) dense[above * k + i] = own.of[i];
+  }
+  __syncwarp();
+  const int count = k * max(min(int64_t{kWarp >> lane_shift}, rows - (row - above)), int64_t{0});
+  to += (row - above) * k;
+  constexpr int kEach = sizeof(uint4) / sizeof(To);
+  const int vectors = aligned_to(16, to) ? count / kEach : 0;
+#pragma unroll 1
+  for (int at = lane_id(); at < vectors; at += kWarp)
+    reinterpret_cast<uint4*>(to)[at] = reinterpret_cast<const uint4*>(dense)[at];
+#pragma unroll 1
+  for (int at = vectors * kEach + lane_id(); at < count; at += kWarp) to[at] = dense[at];
+}
 
 }  // namespace warpgauge::select

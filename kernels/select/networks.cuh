@@ -63,11 +63,11 @@ __device__ __forceinline__ void keep_largest(Key (&best)[kSize], const Key (&oth
   sort_bitonic<kSize / 2>(best);
 }
 
-// Afterwards all of each `lanes` neighbouring lanes hold their joint largest keys.
+// Afterwards the lanes that differ only in the bits from `first_step` up to `lanes` hold their joint largest keys.
 template <class Key, int kSize>
-__device__ __forceinline__ void keep_largest_of_lanes(Key (&best)[kSize], int lanes) {
+__device__ __forceinline__ void keep_largest_of_lanes(Key (&best)[kSize], int lanes, int first_step = 1) {
 #pragma unroll 1
-  for (int step = 1; step < lanes; step *= 2) {
+  for (int step = first_step; step < lanes; step *= 2) {
     Key others[kSize];
 #pragma unroll
     for (int i = 0; i < kSize; ++i) others[i] = __shfl_xor_sync(kAllLanes, best[i], step);

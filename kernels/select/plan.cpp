@@ -22,19 +22,21 @@ const ScatterTuning& preferred_tuning(const Scatter& args, int lanes, const Devi
   return largest;
 }
 
+// Rows start one lane group's worth of banks apart.
+int pitch_of(int vectors, int lane_shift) { return 16 * (vectors + (((1 << lane_shift) - vectors) & 7)); }
+
 }  // namespace
 
 bool can_stage(const void* x, int64_t row_bytes) {
   return row_bytes <= kMostStagedRowBytes && row_bytes % 4 == 0 && aligned_to(4, x);
 }
 
-Staging staging_for(const void* x, DType dtype, int cols, int lane_shift) {
+Staging staging_for(const void* x, DType dtype, int cols, int k, int lane_shift) {
   const int row_bytes = cols * size_of(dtype);
   int unit = 16;
   while (row_bytes % unit != 0 || !aligned_to(unit, x)) unit /= 2;
-  const int vectors = static_cast<int>(round_up(cols, kGroup)) * size_of(dtype) / 16;
-  // Rows start one lane group's worth of banks apart.
-  return {.pitch = 16 * (vectors + (((1 << lane_shift) - vectors) & 7)),
+  const int vectors = static_cast<int>(std::max(round_up(cols, kGroup) * size_of(dtype) / 16, ceil_div(k, 4)));
+  return {.pitch = pitch_of(vectors, lane_shift),
           .unit = unit,
           .reciprocal = static_cast<int>(ceil_div(1 << Staging::kReciprocalBits, row_bytes / unit))};
 }
@@ -52,10 +54,29 @@ int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool stag
   return shift;
 }
 
-Holding reserve_held_row(Grid& grid, int lane_shift, int64_t listed) {
-  const Holding holding{lane_shift, grid.cluster, static_cast<int>(round_up(2 * listed, 16))};
+ShortlistPlan plan_shortlist(const ShortlistNeeds& needs, int lane_shift) {
+  const int slots = std::max(slots_for(needs.k), kGroup);
+  const int wanted_cells = std::min(kCellsOfEachChosen * needs.k, needs.costs);
+  ShortlistPlan plan{.lane_shift = lane_shift,
+                     .quads = 2 * static_cast<int>(ceil_div(needs.costs, kGroup << lane_shift)),
+                     .cells = std::clamp(slots_for(wanted_cells >> lane_shift), slots, kMostSlots),
+                     .capacity = 2 * slots,
+                     .step_bytes = 16 << lane_shift};
+  for (int unit = 4; unit <= 16 && aligned_to(unit, needs.x) && needs.stride_bytes % unit == 0; unit *= 2)
+    plan.unit = unit, plan.copied_bytes = needs.row_bytes / unit * unit;
+  plan.lists_at = plan.quads * plan.step_bytes;
+  plan.count_at = plan.lists_at + 8 * (plan.capacity + needs.k);  // After the list and the chosen.
+  plan.own_at = static_cast<int>(round_up(std::max(plan.count_at + 4, plan.lists_at + 8 * needs.spare_entries), 16));
+  plan.pitch = pitch_of(static_cast<int>(ceil_div(plan.own_at + needs.own_bytes, 16)), std::max(lane_shift - 2, 0));
+  return plan;
+}
+
+Holding reserve_held_row(Grid& grid, bool with_bins, int lane_shift, int64_t listed) {
+  // Three histograms of the block's own, and two of 16 bits from each block of a cluster.
+  const int bin_bytes = with_bins ? 4 * kBins * (3 + (grid.cluster > 1 ? grid.cluster : 0)) : 0;
+  const Holding holding{lane_shift, grid.cluster, static_cast<int>(round_up(2 * listed, 16)), bin_bytes};
   const int mail_bytes = 8 * (2 + grid.threads / kWarp * grid.cluster);
-  grid.shared_bytes = int64_t{grid.threads} * kRunBytes + holding.list_bytes + mail_bytes;
+  grid.shared_bytes = int64_t{grid.threads} * kRunBytes + holding.list_bytes + bin_bytes + mail_bytes;
   return holding;
 }
 

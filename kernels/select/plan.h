@@ -21,20 +21,49 @@ struct Staging {
 };
 
 bool can_stage(const void* x, int64_t row_bytes);
-Staging staging_for(const void* x, DType dtype, int cols, int lane_shift);
+// A row's place also has room for k results of four bytes.
+Staging staging_for(const void* x, DType dtype, int cols, int k, int lane_shift);
 // How many lanes the sorting networks give a row, as a power of two.
 int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool staged, const Device& device);
 constexpr int slots_for(int64_t count) { return count <= 4 ? 4 : static_cast<int>(next_power_of_two(count)); }
+
+struct ShortlistPlan {
+  int lane_shift = 0;    // 2^lane_shift lanes share a row.
+  int quads = 0;         // Of costs, for each lane. Even.
+  int cells = 0;         // Of each lane.
+  int capacity = 0;      // Of the list.
+  int unit = 4;          // Bytes of one copy to shared memory.
+  int copied_bytes = 0;  // Of a row. The rest goes an element at a time.
+  // In a row's shared memory, in bytes.
+  int step_bytes = 0;  // Between a lane's quads.
+  int lists_at = 0, count_at = 0, own_at = 0, pitch = 0;
+};
+
+struct ShortlistNeeds {
+  const void* x;
+  int64_t stride_bytes;
+  int row_bytes;
+  int costs, k;
+  int spare_entries = 0;  // Until the caller selects.
+  int own_bytes = 0;      // Throughout.
+};
+
+ShortlistPlan plan_shortlist(const ShortlistNeeds& needs, int lane_shift);
 
 // The threads that hold a row: 2^lane_shift lanes of a warp, or else whole blocks.
 struct Holding {
   int lane_shift = 0;
   int blocks = 1;
   int list_bytes = 0;  // Of a block's selected positions.
+  int bin_bytes = 0;
 };
 
+inline constexpr int kBins = 256;
+// Whether a wide team finds its threshold by histograms. 16-bit values take few enough rounds of counting.
+constexpr bool has_bins(DType dtype) { return dtype == DType::fp32; }
+
 // Makes room in the grid's shared memory for a HeldRow whose lists have `listed` positions in all.
-Holding reserve_held_row(Grid& grid, int lane_shift, int64_t listed);
+Holding reserve_held_row(Grid& grid, bool with_bins, int lane_shift, int64_t listed);
 
 // The gradient of a selection.
 struct Scatter {

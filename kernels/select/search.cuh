@@ -5,23 +5,26 @@
 
 namespace warpgauge::select {
 
+// More than the wanted number of values lie above `low`, and no more than that above `high`.
+struct Bracket {
+  int low, high;
+  int above = 0, above_low = INT32_MAX;
+
+  __device__ unsigned gap() const { return static_cast<unsigned>(high) - low; }
+  // It is tight `enough` once no more than that lie above `low`.
+  __device__ bool is_open(int wanted, int enough) const { return gap() > 1 && above < wanted && above_low > enough; }
+};
+
 // The threshold is seldom far below the top, so a lower bound is sought near it first. Between two bounds the count's
 // logarithm is nearly linear in the level, so the next try interpolates. Each must still leave a gap within `reach_`,
 // which halves, so that no row takes more than three rounds beyond plain bisection.
 template <class T>
-class Search {
+class Search : public Bracket {
  public:
   using Level = Levels<T>;
 
-  // More than `wanted` lie above `low`, and `above` of them above `high`.
-  int low = Level::kBottom;
-  int high;
-  int above = 0;
-
   __device__ Search(int top, int wanted)
-      : high(top), wanted_(wanted), inverse_(fast_reciprocal(wanted + 0.5F)), high_miss_(miss(0)) {}
-
-  __device__ bool is_open() const { return gap() > 1 && above < wanted_; }
+      : Bracket{Level::kBottom, top}, wanted_(wanted), inverse_(fast_reciprocal(wanted + 0.5F)), high_miss_(miss(0)) {}
 
   __device__ int next_try() const {
     const unsigned most = min(reach_, gap() - 1);
@@ -40,13 +43,12 @@ class Search {
         is_low == was_low_ ? fmaxf(1 - missed * fast_reciprocal(is_low ? low_miss_ : high_miss_), 0.25F) : 1;
     was_low_ = is_low;
     if (is_low)
-      low = level, low_miss_ = missed, high_miss_ *= weight;
+      low = level, above_low = count, low_miss_ = missed, high_miss_ *= weight;
     else
       high = level, above = count, high_miss_ = missed, low_miss_ *= weight;
   }
 
  private:
-  __device__ unsigned gap() const { return static_cast<unsigned>(high) - low; }
   __device__ float miss(int count) const { return fabsf(__log2f(fmaxf(count, 0.5F) * inverse_)); }
 
   const int wanted_;

@@ -1,6 +1,7 @@
 // The threads that share a row: a few lanes of a warp, or if wide a block or a cluster of blocks.
 #pragma once
 
+#include "select/bins.cuh"
 #include "select/rows.cuh"
 
 namespace warpgauge::select {
@@ -16,12 +17,17 @@ struct Prefix {
 template <bool kWide>
 class Team {
  public:
-  // `mail` has room for two inboxes, and for two words from each warp of a wide team.
-  __device__ Team(const Holding& plan, void* mail)
+  // `memory` has room for the plan's bins, for two inboxes, and for two words from each warp of a wide team.
+  __device__ Team(const Holding& plan, char* memory)
       : lanes_(kWide ? blockDim.x : 1 << plan.lane_shift),
         blocks_(kWide ? plan.blocks : 1),
         block_(blockIdx.x % blocks_),
-        inboxes_(static_cast<cluster::Inbox*>(mail)) {
+        bins_(reinterpret_cast<int*>(memory)),
+        inboxes_(reinterpret_cast<cluster::Inbox*>(memory + plan.bin_bytes)) {
+    if (kWide && plan.bin_bytes > 0) {
+      clear_bins(0), clear_bins(1);
+      __syncthreads();
+    }
     if (blocks_ > 1) inboxes_[0].open(), inboxes_[1].open(), cluster::arrive();
   }
 
@@ -71,7 +77,43 @@ class Team {
     return {warp_sum(sums.mine) + through_mine - mine, warp_sum(sums.block_start), warp_sum(sums.block_end)};
   }
 
+  // The team's sum of the histograms that `count(bins)` adds to. A block counts fewer than 2^16 values.
+  template <class Count>
+  __device__ Bins histogram(Count count) {
+    int* own = bins_ + kBins * histograms_;
+    count(own);
+    __syncthreads();
+    histograms_ = histograms_ == 2 ? 0 : histograms_ + 1;
+    clear_bins(histograms_ == 2 ? 0 : histograms_ + 1);
+    if (blocks_ == 1) return Bins::load(own);
+
+    constexpr unsigned kWords = kBins / 2;
+    const int half = round_ & 1, turn = round_++ >> 1;
+    int* received = bins_ + 3 * kBins + half * blocks_ * kWords;
+#pragma unroll 1
+    for (unsigned at = threadIdx.x; at < blocks_ * kWords; at += blockDim.x) {
+      const int2 pair = reinterpret_cast<const int2*>(own)[at % kWords];
+      inboxes_[half].send(received + block_ * kWords + at % kWords, pair.x | pair.y << 16, at / kWords);
+    }
+    inboxes_[half].receive(blocks_ * kWords, turn);
+    Bins sums;
+#pragma unroll 2
+    for (int block = 0; block < blocks_; ++block) {
+      const auto theirs = Vector<float>::load(received + block * kWords + 4 * lane_id());
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        sums.sizes[2 * i] += theirs.words[i] & 0xffff, sums.sizes[2 * i + 1] += theirs.words[i] >> 16;
+    }
+    return sums;
+  }
+
  private:
+  // Three histograms take turns, so that one barrier is enough.
+  __device__ void clear_bins(int which) const {
+#pragma unroll 1
+    for (int at = threadIdx.x; at < kBins; at += blockDim.x) bins_[kBins * which + at] = 0;
+  }
+
   __device__ int warps() const { return lanes_ / kWarp; }
   __device__ static int warp_sum(int mine) { return __reduce_add_sync(kAllLanes, mine); }
   __device__ static float warp_sum(float mine) { return lanes_sum(mine); }
@@ -97,8 +139,9 @@ class Team {
   }
 
   const int lanes_, blocks_, block_;
+  int* const bins_;
   cluster::Inbox* const inboxes_;
-  int round_ = 0;
+  int round_ = 0, histograms_ = 0;
 };
 
 }  // namespace warpgauge::select

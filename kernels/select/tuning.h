@@ -16,6 +16,9 @@ inline constexpr int kInPlaceDoublingBytes[] = {64, 320, 1024, 4096};
 // Until a multiprocessor has so many threads, more lanes for a row shorten the call.
 inline constexpr int kBusyNetworkThreads = 256;
 
+// With fewer cells, a shortlist's limit is so loose that its list often overflows.
+inline constexpr int kCellsOfEachChosen = 4;
+
 struct ScatterTuning {
   const char* name;
   int tile_bytes;

@@ -17,6 +17,9 @@ class Bisection {
         row_(kWide ? blockIdx.x / held_.team.blocks() : (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> shift()) {}
 
   __device__ void run() {
+    const int first_col = (held_.first_run() + held_.team.lane()) * kCols;
+    if (kWide && first_col < p_.args.cols)
+      prefetch(static_cast<const T*>(p_.args.x) + row_ * p_.args.x_stride + first_col);
     await_previous_kernel();
     const int length = length_of(p_.args, row_);
     const int wanted = min(p_.args.k, length);

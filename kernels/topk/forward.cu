@@ -2,6 +2,7 @@
 #include "topk/given_kernel.cuh"
 #include "topk/network_kernel.cuh"
 #include "topk/radix_kernel.cuh"
+#include "topk/shortlist_kernel.cuh"
 #include "topk/sieve_kernel.cuh"
 #include "topk/warp_kernel.cuh"
 
@@ -26,6 +27,7 @@ struct Launcher {
       return start(plan.ragged ? network_kernel<T, kSlots, true> : network_kernel<T, kSlots, false>, plan);
     });
   }
+  Status operator()(const ShortlistPlan& plan) const { return start(shortlist_kernel, plan); }
   Status operator()(const WarpPlan& plan) const {
     return with_slots(plan.slots, [&]<int kSlots>() { return start(warp_kernel<T, kSlots>, plan); });
   }

@@ -55,10 +55,9 @@ __global__ void __launch_bounds__(256)
   const bool valid = row < count_valid(args.n_rows, args.rows);
   // Padding rows and rows past the end take part in the shuffles, on whatever data.
   const T* x = static_cast<const T*>(args.x) + (valid ? row : 0) * args.x_stride;
-  if (!kRagged && plan.staging.pitch != 0) {
-    x = stage_rows<T>(plan.staging, args.x, row, args.rows, args.cols, plan.lane_shift,
-                      dynamic_shared<char>() + plan.tile_bytes + local_row * plan.staging.pitch);
-  }
+  const bool is_staged = !kRagged && plan.staging.pitch != 0;
+  const auto own_row = [&] { return dynamic_shared<char>() + plan.tile_bytes + local_row * plan.staging.pitch; };
+  if (is_staged) x = stage_rows<T>(plan.staging, args.x, row, args.rows, args.cols, plan.lane_shift, own_row());
   auto best = best_elements<T, kSlots, kRagged>(x, args.cols, args.k, lane, lanes);
 
   if (plan.bits == Bits::in_shared_memory) {
@@ -85,7 +84,19 @@ __global__ void __launch_bounds__(256)
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) values.of[i] = valid ? weights[i] * scale : 0.0F;
 
-  if (row < args.rows && lane == 0) write_slots(p, row, values, indices);
+  if (kSlots > kMostDirectSlots && is_staged && !p.packed) {
+    const auto write = [&](const auto& own, auto* to) {
+      write_rows(plan.staging, own_row(), plan.lane_shift, own, args.k, row, args.rows, to);
+    };
+#pragma unroll 1
+    for (int to = 0; to < p.destination_count; ++to) {
+      const TopkOutputs& out = p.destinations[to];
+      write(values, static_cast<T*>(out.y_vals));
+      out.y_indx != nullptr ? write(indices, out.y_indx) : write(indices, out.y_indx32);
+    }
+  } else if (row < args.rows && lane == 0) {
+    write_slots(p, row, values, indices);
+  }
   if (plan.bits == Bits::in_shared_memory) bits.write(p);
   if (plan.bits != Bits::in_registers) return;
 #pragma unroll 1

@@ -48,14 +48,28 @@ Plan plan_network(const TopkForward& args, const Tuning& tuning, const Device& d
     const auto words = static_cast<int>(ceil_div(args.cols, 32));
     const bool shares = lanes > plan.slots || words * plan.slots > kMostBitSteps * lanes;
     plan.bits = shares ? Bits::in_shared_memory : Bits::in_registers;
-    plan.tile_bytes = shares ? 4 * words * rows_per_block : 0;
+    plan.tile_bytes = shares ? bit_tile_bytes(args.cols, rows_per_block) : 0;
   }
-  if (staged) plan.staging = staging_for(args.x, args.dtype, args.cols, plan.lane_shift);
+  if (staged) plan.staging = staging_for(args.x, args.dtype, args.cols, args.k, plan.lane_shift);
   grid.shared_bytes = plan.tile_bytes + plan.staging.pitch * rows_per_block;
   if (device.hopper && is_long && aligned_to(16, args.x))
     plan.rows_ahead = static_cast<int>(round_up(kLeadBytes / row_bytes, rows_per_block));
   const bool only_first = plan.rows_ahead > 0 || row_bytes <= kShortRowBytes;
   plan.prefetching_blocks = only_first ? int64_t{kEarlyBlocksEach} * device.multiprocessors : grid.blocks;
+  return {.grid = grid, .kernel = plan};
+}
+
+Plan plan_short_rows(const TopkForward& args) {
+  if (args.dtype != DType::fp32 || args.cols > kMostShortlistCols)
+    return refusal("a shortlist takes fp32 rows of at most 1024 columns");
+  int lane_shift = kLeastShortlistLaneShift;
+  while (args.cols > kMostShortlistColsOfALane << lane_shift) ++lane_shift;
+  const ShortlistPlan plan = plan_shortlist(
+      {.x = args.x, .stride_bytes = 4 * args.x_stride, .row_bytes = 4 * args.cols, .costs = args.cols, .k = args.k},
+      lane_shift);
+  const int rows_per_block = kShortlistThreads >> lane_shift;
+  Grid grid = grid_of(ceil_div(args.rows, rows_per_block), kShortlistThreads);
+  grid.shared_bytes = bit_tile_bytes(args.cols, rows_per_block) + plan.pitch * rows_per_block;
   return {.grid = grid, .kernel = plan};
 }
 
@@ -72,7 +86,7 @@ Plan plan_narrow_bisection(const TopkForward& args, const Tuning& tuning) {
   while (1 << lane_shift < runs_of(args)) ++lane_shift;
   const int rows_per_block = tuning.threads >> lane_shift;
   Grid grid = grid_of(ceil_div(args.rows, rows_per_block), tuning.threads);
-  const Holding holding = reserve_held_row(grid, lane_shift, int64_t{args.k} * rows_per_block);
+  const Holding holding = reserve_held_row(grid, false, lane_shift, int64_t{args.k} * rows_per_block);
   return {.grid = grid, .kernel = BisectionPlan{.ragged = !rows_are_aligned(args, 16), .holding = holding}};
 }
 
@@ -85,28 +99,41 @@ Plan plan_wide_bisection(const TopkForward& args, const Device& device) {
     cluster = std::min(cluster, fewest);
   Grid grid = grid_of(args.rows * cluster, round_up(ceil_div(runs, cluster), kWarp), static_cast<int>(cluster));
   const int64_t held = int64_t{grid.threads} * kRunBytes / size_of(args.dtype);
-  const Holding holding = reserve_held_row(grid, 0, std::min<int64_t>(args.k, held));
+  const Holding holding = reserve_held_row(grid, has_bins(args.dtype), 0, std::min<int64_t>(args.k, held));
   if (!check_grid(grid, device).ok()) return refusal("the row is too wide for this variant");
   return {.grid = grid,
           .kernel = BisectionPlan{.wide = true, .ragged = !rows_are_aligned(args, 16), .holding = holding}};
 }
 
-// Threads hold the stretches' maxima first, and then the k best stretches.
+// Blocks of a cluster must not share a word of the bitmatrix, so their rows are aligned.
+int sieve_blocks(const TopkForward& args, const Device& device) {
+  if (!rows_are_aligned(args, 16)) return 1;
+  const int64_t wanted = std::min(device.multiprocessors / args.rows, row_bytes_of(args) / kLeastSievePartBytes);
+  return static_cast<int>(std::clamp<int64_t>(wanted, 1, std::min(kMostSieveBlocks, device.largest_cluster)));
+}
+
+// Threads hold the stretches' maxima first, and then the best stretches.
 Plan plan_sieve(const TopkForward& args, const Device& device) {
-  const int size = size_of(args.dtype);
+  const int size = size_of(args.dtype), blocks = sieve_blocks(args, device);
   const int64_t vectors = ceil_div(row_bytes_of(args) + (rows_are_aligned(args, 16) ? 0 : 16 - size), 16);
+  const int64_t part = round_up(ceil_div(vectors, blocks), kWarp);
   const int64_t fewest =
-      ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(args.rows, device.multiprocessors));
+      blocks > 1 && part * 16 <= kMostBriefSieveBytes
+          ? kBriefSieveThreads
+          : ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(args.rows, device.multiprocessors));
   const auto threads_for = [&](int shift) {
-    const int64_t bytes = std::max(ceil_div(vectors, 1 << shift) * size, int64_t{16} * args.k << shift);
+    const int64_t bytes = std::max(ceil_div(part, 1 << shift) * size, int64_t{16} * args.k << shift);
     return round_up(std::max(ceil_div(bytes, kRunBytes), fewest), kWarp);
   };
   int shift = 0;
   while (1 << shift < kWarp && threads_for(shift + 1) < threads_for(shift)) ++shift;
-  Grid grid = grid_of(args.rows, threads_for(shift));
-  const Holding holding = reserve_held_row(grid, 0, int64_t{2} * args.k);  // The stretches, and the winners.
+  Grid grid = grid_of(args.rows * blocks, threads_for(shift), blocks);
+  const int64_t most_kept =
+      std::min(int64_t{grid.threads} * kRunBytes / 16 >> shift, args.k + args.k / 2 + int64_t{kWarp});
+  // The lists are of the stretches, and of the winners.
+  const Holding holding = reserve_held_row(grid, has_bins(args.dtype), 0, most_kept + args.k);
   if (!check_grid(grid, device).ok()) return refusal("the row is too wide, or k too large, for this variant");
-  return {.grid = grid, .kernel = SievePlan{shift, holding}};
+  return {.grid = grid, .kernel = SievePlan{shift, static_cast<int>(part), static_cast<int>(most_kept), holding}};
 }
 
 Plan plan_radix(const TopkForward& args, const Tuning& tuning, const Device& device) {
@@ -131,6 +158,7 @@ Plan plan_method(const TopkForward& args, const Tuning& tuning, const Device& de
   if (tuning.method == Method::wide_bisection) return plan_wide_bisection(args, device);
   if (tuning.method == Method::narrow_bisection) return plan_narrow_bisection(args, tuning);
   if (!fits_registers(args)) return refusal("this variant takes k up to 32, at most 32767 columns, and no lengths");
+  if (tuning.method == Method::shortlist) return plan_short_rows(args);
   return tuning.method == Method::warp ? plan_warp(args, tuning) : plan_network(args, tuning, device);
 }
 
@@ -144,13 +172,13 @@ Plan plan_variant(const TopkForward& args, const char* name, const Device& devic
 bool suits_sieve(const TopkForward& args, const Plan& sieve, const Device& device) {
   const bool fp32 = args.dtype == DType::fp32;
   const int64_t runs = runs_of(args);
-  // The order of its softmax's sum follows the batch and the row's address.
-  if (!sieve.status.ok() || (device.batch_invariant && args.apply_softmax)) return false;
   // Only the largest network in fp32 is slower than a sieve.
   if (fits_registers(args) && !has_few_rows(args, device) && !(fp32 && slots_for(args.k) == kMostSlots)) return false;
   if (runs < int64_t{kLeastSieveGain} * sieve.grid.threads || (!fp32 && runs <= kMostCheapRuns)) return false;
   const int worth = runs > kLeastSieveGain * kBusySieveThreads ? kClusterWorthOfASieve : 1;
-  return args.rows * worth >= device.multiprocessors || device.largest_cluster == 1;
+  const bool overfills_chip =
+      sieve.grid.cluster > 1 && args.rows * runs > int64_t{kMostRunThreads} * device.multiprocessors;
+  return args.rows * worth >= device.multiprocessors || overfills_chip || device.largest_cluster == 1;
 }
 
 const char* preferred_variant(const TopkForward& args, const Device& device) {
@@ -158,6 +186,9 @@ const char* preferred_variant(const TopkForward& args, const Device& device) {
   if (!fits_registers(args) || (few && args.cols > kWidestLoneNetworkRow))
     return runs_of(args) <= kWarp ? "bisect_narrow" : "bisect";
   if (few && args.cols <= kWarp * kMostPerLane) return "warp";
+  if (args.dtype == DType::fp32 && args.k >= kLeastShortlistK && args.cols <= kMostShortlistCols &&
+      args.cols >= kLeastShortlistColsOfEach * args.k)
+    return "shortlist";
   const bool staged = is_stageable(args);
   const int shift = network_lane_shift(args.dtype, args.rows, args.cols, slots_for(args.k), staged, device);
   const auto with = [&](Method method) {
@@ -174,9 +205,12 @@ Plan plan(const TopkForward& args, const Device& device) {
   if (args.variant != nullptr && find_variant(kTunings, args.variant) == nullptr) return {.status = unknown_variant()};
   if (args.given_indices != nullptr || args.given_indices32 != nullptr) return plan_given(args);
   if (args.variant != nullptr) return plan_variant(args, args.variant, device);
-  if (const Plan sieve = plan_variant(args, "sieve", device); suits_sieve(args, sieve, device)) return sieve;
+  const Plan sieve = plan_variant(args, "sieve", device);
+  // The order of its softmax's sum follows the batch and the row's address.
+  const bool can_sieve = sieve.status.ok() && !(device.batch_invariant && args.apply_softmax);
+  if (can_sieve && suits_sieve(args, sieve, device)) return sieve;
   const Plan chosen = plan_variant(args, preferred_variant(args, device), device);
-  return chosen.status.ok() ? chosen : plan_variant(args, "radix", device);
+  return chosen.status.ok() ? chosen : can_sieve ? sieve : plan_variant(args, "radix", device);
 }
 
 }  // namespace topk

@@ -10,12 +10,15 @@ namespace warpgauge::topk {
 
 using namespace select;  // NOLINT(google-build-using-namespace): top-k is written in select's vocabulary.
 
-inline constexpr int kBins = 256;
 inline constexpr int kRadixTableBytes = 6 << 10;
 inline constexpr int kGivenRowShift = 3;
 inline constexpr int kGivenWindow = 1 << 15;  // Columns of the bitmatrix that are built at a time.
 inline constexpr int kClearThreads = 256;
 inline constexpr int kClearRows = 512;  // Of one word of the bitmatrix, that a warp clears.
+
+inline constexpr int kShortlistThreads = 128;
+
+WARPGAUGE_HOST_DEVICE constexpr int bit_tile_bytes(int cols, int rows) { return 4 * ((cols + 31) / 32) * rows; }
 
 // Where a row's words of the bitmatrix are put together.
 enum class Bits { none, in_registers, in_shared_memory };
@@ -45,6 +48,8 @@ struct BisectionPlan {
 
 struct SievePlan {
   int stretch_shift = 0;  // A stretch has 2^stretch_shift vectors.
+  int part = 0;           // Vectors of each block.
+  int most_kept = 0;      // Stretches that a block has room for.
   Holding holding;
 };
 
@@ -58,7 +63,7 @@ struct GivenPlan {};
 struct Plan {
   Status status;  // Its detail names the variant.
   Grid grid;
-  std::variant<NetworkPlan, WarpPlan, BisectionPlan, SievePlan, RadixPlan, GivenPlan> kernel;
+  std::variant<NetworkPlan, ShortlistPlan, WarpPlan, BisectionPlan, SievePlan, RadixPlan, GivenPlan> kernel;
 };
 
 // `args.x_stride` is set, and `args.out.bitmatrix` says whether there is one.

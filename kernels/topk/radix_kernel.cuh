@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/exp_sum.cuh"
+#include "select/bins.cuh"
 #include "select/group.cuh"
 #include "topk/selection.cuh"
 
@@ -80,7 +81,7 @@ class RadixTeam {
 
   struct Tables {
     alignas(16) int bins[kPasses][kBins];
-    int totals[kBins];  // Over the cluster.
+    alignas(16) int totals[kBins];  // Over the cluster.
     Summary of_warps[kWarp], of_blocks[kWarp];
   };
 
@@ -142,7 +143,7 @@ class RadixTeam {
 #pragma unroll
       for (int element = 0; element < kGroup; ++element) {
         const uint32_t digit = (keys[element] ^ prefix) >> shift;
-        if (digit < kBins) atomicAdd(&bins[digit], 1);
+        if (digit < kBins) atomicAdd(&bins[kBins - 1 - digit], 1);
       }
     });
   }
@@ -165,35 +166,6 @@ class RadixTeam {
     return totals;
   }
 
-  struct Bin {
-    int digit = 0;
-    int size = 0;
-    int above = 0;
-  };
-
-  // The bin that holds the `wanted`-th largest. Every warp finds it for itself, which saves a barrier.
-  __device__ static Bin find_bin(const int* bins, int wanted) {
-    constexpr int kPerLane = kBins / kWarp;
-    const int lowest = kBins - (lane_id() + 1) * kPerLane;
-    const int4 low = *reinterpret_cast<const int4*>(bins + lowest),
-               high = *reinterpret_cast<const int4*>(bins + lowest + 4);
-    const int sizes[kPerLane] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    int mine = 0;
-#pragma unroll
-    for (const int size : sizes) mine += size;
-    const unsigned through_mine = lanes_running_sum<unsigned>(mine);
-    unsigned above = through_mine - mine;
-    Bin found;
-#pragma unroll
-    for (int i = kPerLane - 1; i >= 0; --i) {
-      if (above < static_cast<unsigned>(wanted)) found = {lowest + i, sizes[i], static_cast<int>(above)};
-      above += sizes[i];
-    }
-    const int owner = __ffs(__ballot_sync(kAllLanes, through_mine >= static_cast<unsigned>(wanted))) - 1;
-    return {__shfl_sync(kAllLanes, found.digit, owner), __shfl_sync(kAllLanes, found.size, owner),
-            __shfl_sync(kAllLanes, found.above, owner)};
-  }
-
   __device__ Threshold find_threshold(int wanted) const {
     uint32_t prefix = 0;
 #pragma unroll 1
@@ -202,9 +174,9 @@ class RadixTeam {
       count(tables().bins[pass], prefix, shift);
       const int* totals = joined(tables().bins[pass]);
       if (wanted == 0) return {};
-      const Bin bin = find_bin(totals, wanted);
-      prefix |= static_cast<uint32_t>(bin.digit) << shift;
-      wanted -= bin.above;
+      const Bin bin = Bins::load(totals).first_beyond(wanted - 1);  // Every warp for itself, which saves a barrier.
+      prefix |= static_cast<uint32_t>(kBins - 1 - bin.number) << shift;
+      wanted -= bin.before;
       if (bin.size == wanted) return {max(prefix, 1U) - 1, 0};
     }
     return {prefix, wanted};

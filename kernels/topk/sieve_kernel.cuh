@@ -1,4 +1,4 @@
-// Top-k of rows that are much wider than k, with a block for each.
+// Top-k of rows that are much wider than k, with a block or a cluster of blocks for each.
 //
 // The k largest elements lie in the k stretches of the row that have the largest maxima. So the block keeps only the
 // maxima as the row streams past, selects among them, reads those stretches again, and selects among their elements.
@@ -16,35 +16,45 @@ class Sieve {
       : p_(p),
         plan_(plan),
         held_(plan.holding),
-        x_(static_cast<const T*>(p.args.x) + blockIdx.x * p.args.x_stride),
+        row_(blockIdx.x / held_.team.blocks()),
+        first_col_(held_.team.block() * plan.part * kSize),
+        x_(static_cast<const T*>(p.args.x) + row_ * p.args.x_stride + first_col_),
         lead_(reinterpret_cast<uintptr_t>(x_) % 16 / sizeof(T)) {}
 
   __device__ void run() {
     for_each_part([](int, T* part) { lowest().store(part); });
     __syncthreads();
-    await_previous_kernel();
-    length_ = length_of(p_.args, blockIdx.x);
-    const int vectors = length_ == 0 ? 0 : (int64_t{lead_} + length_ + kSize - 1) / kSize;
+    // The kernel that clears the bits has waited for its own predecessor before it lets this one start.
+    if (!p_.has_bits()) await_previous_kernel();
+    const int length = length_of(p_.args, row_);
+    length_ = min(int64_t{max(length - first_col_, 0)}, int64_t{plan_.part} * kSize);
+    const int vectors = vectors_of(length_);
     keep_maxima(vectors);
     __syncthreads();
+    held_.team.await_members();
 
-    const int kept = min(p_.args.k, (vectors + per_stretch() - 1) >> shift());
-    held_.list_positions(held_.select(kept), stretches());
+    const int needed = min(p_.args.k, stretches_of(vectors_of(length)));
+    const Prefix own =
+        held_.list_positions(held_.select(needed, from_position(stretches_of(vectors)), plan_.most_kept), stretches());
+    const int kept = own.block_end - own.block_start;
     Vector<T> loaded[kParts];
     load(loaded, [&](int i) { return slot(i) >> shift() < kept ? vector_in(slot(i)) : vectors; });
     for_each_part([&](int i, T* part) { loaded[i].store(part); });
     __syncthreads();
 
-    const int wanted = min(p_.args.k, length_);
+    const int wanted = min(p_.args.k, length);
     const bool has_lead = threadIdx.x == 0 && kept > 0 && stretches()[0] == 0;
-    const Prefix places = held_.list_positions(held_.select(wanted, has_lead ? (1U << lead_) - 1 : 0), winners());
-    write_slots(p_, held_, blockIdx.x, winners(), places, [&](int position) { return column_of(position); });
-    write_unused_slots(p_, held_, blockIdx.x, wanted);
-    if (p_.has_bits()) set_bits(wanted);
+    const Marks absent = (has_lead ? (1U << lead_) - 1 : 0) | from_position(kept * kSize << shift());
+    const Prefix places = held_.list_positions(held_.select(wanted, absent), winners());
+    if (p_.has_bits()) await_previous_kernel();
+    write_slots(p_, held_, row_, winners(), places, [&](int position) { return column_of(position); });
+    write_unused_slots(p_, held_, row_, wanted);
+    if (p_.has_bits()) set_bits(places.block_end - places.block_start);
   }
 
  private:
   using Held = HeldRow<T, true>;
+  using Marks = typename Held::Marks;
   static constexpr int kParts = Held::kParts, kSize = Held::kSize;
 
   __device__ static Vector<T> lowest() {
@@ -56,18 +66,28 @@ class Sieve {
   template <class Visit>
   __device__ static void for_each_part(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < kParts; ++i) visit(i, Held::part_of(slot(i) / kParts, slot(i) % kParts));
+    for (int i = 0; i < kParts; ++i) visit(i, Held::place_of(slot(i) * kSize));
   }
 
+  // This thread's places from one of the block's on.
+  __device__ static Marks from_position(int position) {
+    const int before = position - static_cast<int>(threadIdx.x) * Held::kCols;
+    return before >= Held::kCols ? 0 : ~Marks{0} << max(before, 0);
+  }
+
+  __device__ int vectors_of(int length) const {
+    return length == 0 ? 0 : (int64_t{lead_} + length + kSize - 1) / kSize;
+  }
+  __device__ int stretches_of(int vectors) const { return (vectors + per_stretch() - 1) >> shift(); }
   __device__ int shift() const { return plan_.stretch_shift; }
   __device__ int per_stretch() const { return 1 << shift(); }
   __device__ uint16_t* stretches() const { return Held::lists(); }
-  __device__ uint16_t* winners() const { return Held::lists() + p_.args.k; }
+  __device__ uint16_t* winners() const { return Held::lists() + plan_.most_kept; }
   __device__ int vector_in(int slot) const {
     return stretches()[slot >> shift()] << shift() | slot & per_stretch() - 1;
   }
   __device__ int column_of(int position) const {
-    return vector_in(position / kSize) * kSize + position % kSize - lead_;
+    return first_col_ + vector_in(position / kSize) * kSize + position % kSize - lead_;
   }
 
   // What lies outside the row reads as -inf. Its two ends come last, so that all other loads are in flight at once.
@@ -114,10 +134,11 @@ class Sieve {
         for (uint32_t& top : tops) top = larger(top, __shfl_xor_sync(kAllLanes, top, step));
       }
       if ((threadIdx.x & per_stretch() - 1) != 0) continue;
+      const int own = (first + slot(0)) >> shift(), step = kWarp >> shift(), end = stretches_of(vectors);
 #pragma unroll
       for (int i = 0; i < kParts; ++i) {
         const Vector<T> top{{sizeof(T) == 2 ? larger(tops[i], tops[i] >> 16) : tops[i]}};
-        if (first + slot(i) < vectors) top.scatter(&held_.at((first + slot(i)) >> shift()), 0, 1);
+        if (own + i * step < end) top.scatter(Held::place_of(own + i * step), 0, 1);
       }
     }
   }
@@ -132,13 +153,15 @@ class Sieve {
       uint32_t marks = 0;
 #pragma unroll 1
       for (int next = place; next < count && column(next) / 32 == word; ++next) marks |= 1U << column(next) % 32;
-      p_.write_word(blockIdx.x, word, marks);
+      p_.write_word(row_, word, marks);
     }
   }
 
   const Selection& p_;
   const SievePlan& plan_;
   Held held_;
+  const int64_t row_;
+  const int first_col_;  // Of this block's part, which is all that `x_` and `length_` cover.
   const T* const x_;
   const int lead_;  // Elements of the first vector that lie before the row.
   int length_ = 0;

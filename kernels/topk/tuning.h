@@ -5,7 +5,7 @@
 
 namespace warpgauge::topk {
 
-enum class Method { in_place_network, staged_network, warp, narrow_bisection, wide_bisection, sieve, radix };
+enum class Method { in_place_network, staged_network, shortlist, warp, narrow_bisection, wide_bisection, sieve, radix };
 
 struct Tuning {
   const char* name;
@@ -25,6 +25,7 @@ inline constexpr Tuning kTunings[] = {
     {"staged2", Method::staged_network, 128, 1},
     {"staged4", Method::staged_network, 128, 2},
     {"staged8", Method::staged_network, 128, 3},
+    {"shortlist", Method::shortlist},
     {"warp", Method::warp, kRowWarps* kWarp},
     {"bisect_narrow", Method::narrow_bisection},
     {"bisect", Method::wide_bisection},
@@ -48,11 +49,20 @@ inline constexpr int kEarlyBlocksEach = 8;
 // Up to so many comparisons a lane, the bitmatrix's words are quicker to compute than to share.
 inline constexpr int kMostBitSteps = 32;
 
+// A shortlist beats the networks' wide keys in fp32 once they need 16 slots, unless it would hold much of the row.
+inline constexpr int kLeastShortlistK = 9, kLeastShortlistColsOfEach = 4, kMostShortlistCols = 1024;
+// Every lane repeats its fixed steps, so a row gets few. More columns would leave shared memory for too few warps.
+inline constexpr int kLeastShortlistLaneShift = 2, kMostShortlistColsOfALane = 64;
+
 // Of a bisection. It leaves room for another block, whose loads hide this one's rounds.
 inline constexpr int kUsualRunThreads = 512;
 
 // Of a multiprocessor, to have enough of the sieve's loads in flight.
 inline constexpr int kBusySieveThreads = 512;
+// Blocks of a row. Each must have so much to stream.
+inline constexpr int kMostSieveBlocks = 8, kLeastSievePartBytes = 32 << 10;
+// On a part this short, selecting takes longer than streaming, and each further thread slows it.
+inline constexpr int kMostBriefSieveBytes = 256 << 10, kBriefSieveThreads = 256;
 // A sieve selects twice, so it must hold this many times less than a bisection would.
 inline constexpr int kLeastSieveGain = 4;
 // Of a 16-bit row, whose bisection takes fewer rounds than one in fp32.

@@ -39,6 +39,20 @@ def test_the_sieve_keeps_ties_in_order_on_rows_that_start_and_end_inside_a_vecto
     assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (32, 0, 0)
 
 
+def test_histograms_find_the_threshold_wherever_it_lies():
+    case = ["--rows", 1, "--cols", 20000, "--k", "50,8000", "--values", "normal,ties,bits_apart,masked,some_nan,large"]
+    run = ["--dtype", "fp32", "--impl", "tuned", "--variant", "bisect,sieve", "--once"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (24, 0, 0)
+
+
+def test_a_shortlist_that_ties_overfill_is_tightened():
+    values = ["--values", "normal,ties,masked,some_nan", "--impl", "tuned", "--once"]
+    router = ["--rows", 9, "--cols", "152,256", "--k", "3,14", "--groups", 8, "--groups-kept", "2,8", "--bias", "0,1"]
+    assert counts(emulated("validate", "--op", "router_fwd", *router, *values, "--variant", "keyed")) == (64, 0, 0)
+    topk = ["--rows", 9, "--cols", "33,1024", "--k", "9,32", "--dtype", "fp32", "--variant", "shortlist"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *topk, *values)) == (16, 0, 0)
+
+
 def test_narrow_sse_rows_share_a_warp_even_in_the_last_block():
     case = ["--batch", 1, "--tokens", 37, "--heads", 1, "--head-dim", "8,64,136", "--partitions", "4,11"]
     run = ["--impl", "tuned", "--variant", "halves,quarters,eighths", "--once"]
@@ -73,6 +87,8 @@ def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
         "--tokens 70 --heads 1 --values strong_decay,minus_inf_decay,repeated_keys,huge_v,outliers",
         "--tokens 1000 --heads 1 --head-dim 16 --values trained,half_padded,fast_decay",
         "--tokens 50 --heads 1 --head-dim 40,128 --values mixed_decay --fp32-w 1 --dtype bf16,fp16",
+        "--tokens 50 --heads 1 --head-dim 136 --value-dim 200 --values trained,mixed_decay,outliers --sequences 2",
+        "--tokens 40 --heads 1 --head-dim 256 --value-dim 72 --dtype fp16 --fp32-w 1 --reverse 1",
         "--tokens 40 --heads 1 --head-dim 40,64 --as-device sm_86",
     ],
 )

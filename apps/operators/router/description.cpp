@@ -13,22 +13,24 @@ const Names kScores{"softmax", "sigmoid", "sqrt_softplus"};
 
 // The gates of gpt-oss, Mixtral, Qwen 1.5, 3 and 3 Next, DeepSeek V2, V3 and V4, GLM-4.5 and Kimi K2.
 const Numbers kDeepSeekV3{{"cols", 256}, {"k", 8}, {"score", 1}, {"groups", 8}, {"groups_kept", 4}, {"bias", 1}};
+const Numbers kKimiK2{{"cols", 384}, {"k", 8}, {"score", 1}, {"bias", 1}};
+const Numbers kQwen3Next{{"cols", 512}, {"k", 10}};
 const std::vector<Numbers> kModels{
     {{"cols", 128}, {"k", 4}},
     {{"cols", 8}, {"k", 2}},
     {{"cols", 60}, {"k", 4}, {"renormalize", 0}},
     {{"cols", 128}, {"k", 8}},
-    {{"cols", 512}, {"k", 10}},
+    kQwen3Next,
     {{"cols", 160}, {"k", 6}, {"groups", 8}, {"groups_kept", 3}, {"renormalize", 0}},
     kDeepSeekV3,
     {{"cols", 256}, {"k", 6}, {"score", 2}, {"bias", 1}},
     {{"cols", 160}, {"k", 8}, {"score", 1}, {"bias", 1}},
-    {{"cols", 384}, {"k", 8}, {"score", 1}, {"bias", 1}},
+    kKimiK2,
 };
 
-Point on_rows(int64_t rows, Numbers axes) {
+Point on_rows(int64_t rows, Numbers axes, Element dtype = Element::bf16) {
   axes["rows"] = rows;
-  return {axes};
+  return {axes, dtype};
 }
 
 void check_gate(Case& problem) {
@@ -155,6 +157,10 @@ Operator forward() {
   for (const int64_t rows : {16, 262144}) op.standard_cases.push_back(on_rows(rows, {{"cols", 256}, {"k", 8}}));
   for (const int64_t rows : {16, 4096}) op.standard_cases.push_back(on_rows(rows, kDeepSeekV3));
   for (const Numbers& model : kModels) op.standard_cases.push_back(on_rows(262144, model));
+  op.standard_cases.insert(op.standard_cases.end(),
+                           {on_rows(16, kKimiK2), on_rows(4096, kKimiK2), on_rows(4096, kQwen3Next),
+                            on_rows(4096, kDeepSeekV3, Element::fp32), on_rows(4096, kKimiK2, Element::fp32),
+                            on_rows(262144, kKimiK2, Element::fp32)});
   return op;
 }
 

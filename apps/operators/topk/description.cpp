@@ -105,6 +105,10 @@ std::vector<Point> sweep(Random& random, int64_t most_cols, const std::function<
     points.push_back(shape(48, cols, random.pick({8, 50, 200}), {}, random.dtype()));
     vary(points.back());
   }
+  for (const int64_t cols : {12, 124, 255, 1024}) {
+    points.push_back(shape(700, cols, random.between(9, std::min<int64_t>(cols, 32)), {}, Element::fp32));
+    vary(points.back());
+  }
   return points;
 }
 
@@ -189,14 +193,30 @@ Operator forward() {
     });
   };
   const Numbers plain{{"apply_softmax", 0}};
-  op.standard_cases.insert(
-      op.standard_cases.end(),
-      {shape(8200, 128, 4, {{"ranks", 2}}), shape(8200, 128, 4, {{"ranks", 8}}), shape(262144, 60, 4),
-       shape(262144, 256, 64), shape(16, 256, 8), shape(4096, 16384, 256, plain), shape(4096, 16384, 2048, plain),
-       shape(4096, 16384, 2048, {}, Element::fp32), shape(2048, 32000, 50), shape(64, 32000, 64, plain),
-       shape(64, 32000, 2048, plain), shape(64, 131072, 2048, plain), shape(262144, 31, 4), shape(262144, 127, 4),
-       shape(262144, 257, 4), shape(32768, 2048, 8), shape(1024, 4096, 8), shape(4096, 512, 8),
-       shape(16, 1 << 22, 2048, plain)});
+  op.standard_cases.insert(op.standard_cases.end(), {shape(8200, 128, 4, {{"ranks", 2}}),
+                                                     shape(8200, 128, 4, {{"ranks", 8}}),
+                                                     shape(262144, 60, 4),
+                                                     shape(262144, 256, 64),
+                                                     shape(16, 256, 8),
+                                                     shape(4096, 16384, 256, plain),
+                                                     shape(4096, 16384, 2048, plain),
+                                                     shape(4096, 16384, 2048, {}, Element::fp32),
+                                                     shape(2048, 32000, 50),
+                                                     shape(64, 32000, 64, plain),
+                                                     shape(64, 32000, 2048, plain),
+                                                     shape(64, 131072, 2048, plain),
+                                                     shape(262144, 31, 4),
+                                                     shape(262144, 127, 4),
+                                                     shape(262144, 257, 4),
+                                                     shape(32768, 2048, 8),
+                                                     shape(1024, 4096, 8),
+                                                     shape(4096, 512, 8),
+                                                     shape(16, 1 << 22, 2048, plain),
+                                                     shape(16, 1 << 22, 65536, plain),
+                                                     shape(64, 32000, 2048, plain, Element::fp32),
+                                                     shape(32, 151936, 50, plain, Element::fp32),
+                                                     shape(256, 131072, 2048, plain, Element::fp32),
+                                                     shape(538165, 124, 11, {}, Element::fp32)});
   return op;
 }
 
