@@ -1,6 +1,6 @@
 """One block of RWKV-7 ("Goose", Peng et al., 2025) in plain PyTorch, around warpgauge's recurrence.
 
-`torch.compile(Block(2048), fullgraph=True)` fuses all that is element-wise, so the recurrence is the only custom kernel.
+`torch.compile(Block(2048), fullgraph=True)` fuses what is element-wise, so only the recurrence needs a kernel.
 Given a `State`, the block continues sequences from it, and can be captured in a CUDA graph.
 """
 

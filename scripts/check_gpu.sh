@@ -114,11 +114,16 @@ stage_racecheck() {
   sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
   sanitized racecheck --op topk_fwd,topk_bwd --rows 2 --cols 131072 --k 50,2048 --impl tuned
   sanitized racecheck --op topk_fwd --rows 3 --cols 50257 --k 50 --values normal,ties --impl tuned --variant sieve
+  sanitized racecheck --op topk_fwd --rows 3 --cols 70000 --k 50 --dtype fp32 --impl tuned --variant sieve,bisect
+  sanitized racecheck --op topk_fwd --rows 700 --cols 124 --k 11 --dtype bf16,fp32 --values normal,ties --impl tuned
+  sanitized racecheck --op router_fwd --rows 70 --cols 152,256 --groups 8 --groups-kept 4 --bias 1 \
+    --values normal,ties --impl tuned --variant keyed
   sanitized racecheck --op topk_routing --rows 300 --cols 8192 --k 8 --impl tuned
   sanitized racecheck --op router --rows 3,9000 --cols 60,256 --impl tuned
   sanitized racecheck --op sse --batch 1 --tokens 1201 --heads 1,2,4,5 --head-dim 32 --partitions 2,40 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
   sanitized racecheck --op rwkv7_bwd --tokens 70 --heads 1 --head-dim 30,128,256 --dtype fp32 --impl tuned
+  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 70 --heads 1 --head-dim 256 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 130 --heads 133 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 4,1000 --heads 1 --head-dim 64,128 --dtype bf16,fp16 --impl tuned
 }
@@ -148,7 +153,8 @@ stage_python() {
   install_package
   scripts/benchmarks/bench_overhead.py
   scripts/benchmarks/bench_model.py
-  scripts/benchmarks/bench_training.py 8x4096x64x64
+  scripts/benchmarks/bench_training.py 8x4096x64x64 --padded 0 0.5 1
+  for model in kda gla; do scripts/benchmarks/bench_training.py 8x2048x32x128 --model "$model"; done
 }
 
 for stage in ${STAGES:-build validate plans tests large ptx memcheck racecheck bench sweeps python}; do

@@ -29,8 +29,9 @@ Room backward_room(Config config) {
 // waits.
 Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
   const auto sharing = [&](int neighbours) {
-    const int bytes = std::min((device.shared_bytes + kReservedShared) / neighbours - kReservedShared,
-                               device.shared_bytes - kStaticShared);
+    const int bytes =
+        std::min((device.shared_bytes + kReservedShared) / neighbours - kReservedShared - chunked::kSharedArguments,
+                 device.shared_bytes - kStaticShared);
     const int slots = std::min(chunked::kMostSlots, (bytes - room.other_bytes) / room.slot_bytes);
     const int producers = std::min({slots, room.most_producers, config.most_warps() / neighbours - config.consumers()});
     const int wide_slots =
@@ -207,9 +208,10 @@ size_t TimeSplit::workspace_bytes(const Rwkv7Inputs& in) const {
 Config config_for(const Rwkv7Inputs& in) {
   const int widest = std::max(in.key_dim, in.value_dim);
   // The kernels count quads of elements in 32 bits.
-  if (in.algorithm == Rwkv7Algorithm::recurrent || in.dtype == DType::fp32 ||
-      (in.key_dim | in.value_dim) % 8 != 0 || in.heads > 1 << 16 || in.tokens * in.heads * widest >= int64_t{1} << 34)
+  if (in.algorithm == Rwkv7Algorithm::recurrent || in.dtype == DType::fp32 || (in.key_dim | in.value_dim) % 8 != 0 ||
+      in.heads > 1 << 16 || in.tokens * in.heads * widest >= int64_t{1} << 34)
     return {};
+  if (widest > 128 && in.key_dim * in.value_dim < kSmallestWideState) return {};
   return {widest <= 64 ? 64 : widest <= 128 ? 128 : 256, in.dtype == DType::bf16 ? 1 : 2};
 }
 

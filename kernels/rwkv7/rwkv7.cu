@@ -37,7 +37,8 @@ Status check_pool(const Rwkv7Forward& args) {
 
 Status cannot_chunk() {
   return unsupported(
-      "the chunked kernels take bf16 or fp16 aligned to 16 bytes, with K and V multiples of 8, on a GPU with "
+      "the chunked kernels take bf16 or fp16 aligned to 16 bytes, with K and V multiples of 8, unless one is above 128 "
+      "and the other small, on a GPU with "
       "enough shared memory");
 }
 
@@ -50,13 +51,15 @@ size_t needed_checkpoint_bytes(const Rwkv7Inputs& in) {
   const size_t plain =
       round_up(checkpoint_slots(in, kSegment) * in.key_dim * in.value_dim * sizeof(float) * in.heads, 16);
   const chunked::Config config = config_for(in);
-  return config.size == 0 || config.is_wide() ? plain
-                          : std::max<size_t>(plain, checkpoint_slots(in, chunked::kChunk) * in.heads *
-                                                        config.checkpoint_bytes(in.key_dim, in.value_dim));
+  return config.size == 0 || config.is_wide()
+             ? plain
+             : std::max<size_t>(plain, checkpoint_slots(in, chunked::kChunk) * in.heads *
+                                           config.checkpoint_bytes(in.key_dim, in.value_dim));
 }
 
 // A model keeps every layer's saved checkpoints at once, so they may take little more than two bytes of each state
-// element for every 16 tokens. Larger ones live only during the backward call. So do those of wide heads, whose traces need a pass anyway.
+// element for every 16 tokens. Larger ones live only during the backward call. So do those of wide heads, whose traces
+// need a pass anyway.
 bool can_save_checkpoints(const Rwkv7Inputs& in) {
   const chunked::Config config = config_for(in);
   return config.size == 0 ||
@@ -112,8 +115,8 @@ Status launch_planned(const Rwkv7Forward& args, const Plan& chosen, Stream strea
 }
 
 // For those heads from `first_head` on that the filter takes.
-Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filter, int first_head, const Traces& traces, Workspace scratch,
- Stream stream) {
+Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filter, int first_head,
+                    const Traces& traces, Workspace scratch, Stream stream) {
   const Device& device = current_device();
   Rwkv7Backward planned = p;
   if (filter.is_second_round) planned.in = as_second_round(p.in, first_head, device);
@@ -128,7 +131,8 @@ Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filt
     Plan ahead = filter.is_second_round ? plan(rebuild, device) : plan_rebuild(rebuild, chosen.split, device);
     ahead.split.first_head = first_head;
     rebuild.in = p.in;
-    if (const Status status = chunked::launch_forward(rebuild, ahead, filter, traces, stream); !status.ok()) return status;
+    if (const Status status = chunked::launch_forward(rebuild, ahead, filter, traces, stream); !status.ok())
+      return status;
   }
   return chunked::launch_backward(p, saved, chosen, filter, traces, scratch.data, stream);
 }

@@ -19,6 +19,7 @@ struct StateMemory {
   template <class Body>
   __device__ void visit(Body body) const {
     if (data == nullptr) return;
+    __builtin_assume(__isGlobal(data));
     if (dtype == DType::fp32)
       body(static_cast<float*>(data));
     else if (dtype == DType::fp16)

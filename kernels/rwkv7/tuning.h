@@ -11,6 +11,8 @@ inline constexpr int kMostFewTokens = 8;
 inline constexpr int kShortestPackedChunks = 2 * chunked::kChunk;
 // Tokens of a packed batch whose heads fill the GPU, below which a split could not save its two launches.
 inline constexpr int kShortestCutPacking = 1536;
+// Elements. Below this, a wide head would be mostly padding, and the recurrent kernels do less work.
+inline constexpr int kSmallestWideState = 136 * 128;
 // More producers than this only wait for the consumers.
 inline constexpr int kMostProducers = 8;
 // With fewer producers, a block is better alone on its multiprocessor.

@@ -193,29 +193,41 @@ def rwkv7_step(
     return o.to(v.dtype), state
 
 
-def fla_rwkv7(function: str, given: dict[str, Any], **options: Any) -> Tensors:
+def fla_tilelang(r: Tensor, w: Tensor, **given: Any) -> Tensors:
+    """Called directly, since `chunk_rwkv7` would fall back to Triton without a word."""
+    if not r.shape[3] == given["v"].shape[3] in (64, 128):
+        raise Skip("it takes heads of 64 or 128")
+    imported("tilelang")
+    backend = imported("fla.ops.generalized_delta_rule.dplr.backends.tilelang.chunk")
+    return backend.chunk_dplr_delta_rule_tilelang(q=r, gk=w, **given)
+
+
+def fla_rwkv7(function: str | Function, given: dict[str, Any], **options: Any) -> Tensors:
     if given.pop("reverse", False) or "slots" in given or "initial_state" not in given:
         raise Skip("this peer takes states, and neither `reverse` nor a pool")
     scale = given.pop("scale", 1.0 if "kk" in given else given["r"].shape[3] ** -0.5)
-    return getattr(imported("fla.ops.rwkv7"), function)(**given, scale=scale, output_final_state=True, **options)
+    call = getattr(imported("fla.ops.rwkv7"), function) if isinstance(function, str) else function
+    return call(**given, scale=scale, output_final_state=True, **options)
 
 
-def declare_fla(op: str, name: str, function: str, **options: Any) -> None:
+def declare_fla(op: str, name: str, function: str | Function, **options: Any) -> None:
     kernel(op, name=name)(lambda **given: fla_rwkv7(function, given, **options))
 
 
-def declare_fla_backward(name: str, **options: Any) -> None:
+def declare_fla_chunks(name: str, function: str | Function, **options: Any) -> None:
+    declare_fla("rwkv7_dplr_fwd", name, function, **options)
+
     @kernel("rwkv7_dplr_bwd", name=name, setup=True)
     def set_up(do: Tensor, dfinal_state: Tensor, **given: Any) -> Function:
         """It saves only its inputs, so one forward call serves whatever values they are given later."""
         leaves = {key: given[key].requires_grad_() for key in (*"rwkvab", "initial_state") if key in given}
-        outputs = fla_rwkv7("chunk_rwkv7", given, **options)
+        outputs = fla_rwkv7(function, given, **options)
         return partial(torch.autograd.grad, outputs, list(leaves.values()), (do, dfinal_state), retain_graph=True)
 
 
 declare_fla("rwkv7_fwd", "fla_recurrent", "fused_mul_recurrent_rwkv7")
 declare_fla("rwkv7_dplr_fwd", "fla_recurrent", "fused_recurrent_rwkv7")
-# A promised bound on the decay lets this peer use longer chunks and more tensor-core code.
-for peer, promise in (("fla_chunk", {}), ("fla_chunk_bounded", {"lower_bound": -0.61})):
-    declare_fla("rwkv7_dplr_fwd", peer, "chunk_rwkv7", **promise)
-    declare_fla_backward(peer, **promise)
+declare_fla_chunks("fla_chunk", "chunk_rwkv7")
+# A promised bound on the decay lets these use longer chunks and more tensor-core code.
+declare_fla_chunks("fla_chunk_bounded", "chunk_rwkv7", lower_bound=-0.61)
+declare_fla_chunks("fla_tilelang", fla_tilelang, lower_bound=-0.61, chunk_size=32)

@@ -58,7 +58,7 @@ TEST(Rwkv7Plan, EveryPlanFitsItsGpu) {
       if (back.kernel != Kernel::chunked) continue;
       expect_fit(back, back.crew, back.config.backward_slot_bytes(), back.config.exchanges_bytes(back.crew.relay),
                  device);
-      expect_fit(back, back.summary_crew, back.config.backward_slot_bytes(), 0, device);
+      expect_fit(back, back.summary_crew, back.config.carry_slot_bytes(), 0, device);
       expect_cover(back.split, args.in);
     }
   }
@@ -72,9 +72,31 @@ TEST(Rwkv7Plan, ChoosesByLengthTypeSizeAndAlignment) {
     EXPECT_EQ(plan(forward(32, 8, 64, 64), device).kernel, Kernel::few_tokens);
     EXPECT_EQ(plan(forward(32, 9, 64, 96, DType::fp16), device).config, (chunked::Config{128, 2}));
     for (const Rwkv7Forward& args :
-         {forward(1, 100, 8, 64, DType::fp32), forward(1, 100, 8, 60), forward(1, 100, 8, 136), misaligned})
+         {forward(1, 100, 8, 64, DType::fp32), forward(1, 100, 8, 60), forward(1, 100, 8, 132), misaligned})
       EXPECT_EQ(plan(args, device).kernel, Kernel::recurrent);
   }
+}
+
+TEST(Rwkv7Plan, WideHeadsFitUnlessTheyAreMostlyPadding) {
+  for (const auto& [name, device] : kKnownDevices) {
+    for (const DType dtype : {DType::bf16, DType::fp16}) {
+      Rwkv7Forward args = forward(1, 4096, 8, 192, dtype);
+      const Plan ahead = plan(args, device), back = plan(Rwkv7Backward{args.in}, device);
+      ASSERT_EQ(ahead.config.size, 256) << name;
+      EXPECT_TRUE(ahead.split.side_by_side()) << name;
+      expect_fit(ahead, ahead.crew, ahead.config.slot_bytes(), 0, device);
+      ASSERT_EQ(back.kernel == Kernel::chunked, device.shared_bytes > kLeastSharedBytes) << name;
+      if (back.kernel == Kernel::chunked) expect_fit(back, back.crew, back.config.carry_slot_bytes(), 0, device);
+      args.in.key_dim = 64;
+      EXPECT_EQ(plan(args, device).kernel, Kernel::recurrent) << name;
+    }
+  }
+}
+
+TEST(Rwkv7Plan, TwoBackwardBlocksInTwoPartsShareAnH100sMultiprocessor) {
+  const Plan back = plan(Rwkv7Backward{forward(8, 4096, 64, 64, DType::fp16).in}, h100());
+  const int bytes = back.config.exchange_bytes() + back.crew.slots * back.config.backward_slot_bytes();
+  EXPECT_LE(2 * (bytes + chunked::kSharedArguments + 1024), 228 << 10);
 }
 
 TEST(Rwkv7Plan, SplitsTimeOnlyForFewHeadsAndWithAWorkspace) {

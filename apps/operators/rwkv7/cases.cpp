@@ -213,7 +213,7 @@ std::vector<Point> rwkv7_sweep(Random& random, bool backward) {
   points.push_back(shape(1, 40, 2, 64, {{"offset", 1}}));
   // Two blocks share a wide head.
   for (int64_t values = kTrained; values <= kHalfPadded; ++values) {
-    const int64_t wide = 8 * random.between(17, 32), other = random.pick({8, 72, 128, 136, 200, 256});
+    const int64_t wide = 8 * random.between(21, 32), other = random.pick({104, 128, 136, 200, 256});
     points.push_back(shape(1, random.between(70, 130), 2, values % 3 == 0 ? other : wide,
                            {{"values", values}, {"value_dim", values % 3 == 0 ? wide : other}},
                            values % 4 == 1 ? Element::fp16 : Element::bf16));
@@ -276,14 +276,17 @@ std::vector<Point> rwkv7_standard_cases(bool gated, bool backward) {
                             shape(5, 4096, 40, 64),
                             shape(1, 4096, 12, 64),
                             shape(1, 16384, 8, 64),
-shape(4, 1024, 16, 96), shape(4, 1024, 16, 256), shape(1, 4096, 8, 192)};
+                            shape(4, 1024, 16, 96),
+                            shape(4, 1024, 16, 256),
+                            shape(1, 4096, 8, 192)};
   for (const int64_t values : {kFastDecay, kMixedDecay, kHalfPadded})
     points.push_back(shape(8, 2048, 32, 64, {{"values", values}}));
   points.push_back(shape(8, 2048, 32, 128, {{"values", kFastDecay}}));
   if (backward) {
-    points.insert(points.end(),
-                  {shape(8, 4096, 64, 64, {{"saved_checkpoints", 1}}), shape(8, 4096, 32, 128, {{"saved_checkpoints", 1}}),
-                   shape(4, 1024, 32, 64, {}, Element::fp32), shape(1, 16384, 32, 64, {{"sequences", 1000}})});
+    points.insert(
+        points.end(),
+        {shape(8, 4096, 64, 64, {{"saved_checkpoints", 1}}), shape(8, 4096, 32, 128, {{"saved_checkpoints", 1}}),
+         shape(4, 1024, 32, 64, {}, Element::fp32), shape(1, 16384, 32, 64, {{"sequences", 1000}})});
     return points;
   }
   points.insert(points.end(), {shape(1, 65536, 32, 64), shape(64, 4, 32, 64),

@@ -24,7 +24,7 @@ class Ring {
   // A copy in registers of its own. Shared with another role's, a value is spilled for both if either is short of room.
   __device__ Ring own() const {
     Ring copy = *this;
-    copy.at_ = pinned(at_), copy.bytes_ = pinned(bytes_), copy.end_ = pinned(end_);
+    copy.at_ = pinned(at_), copy.bytes_ = pinned(bytes_), copy.end_ = pinned(end_), copy.parity_ = pinned(parity_);
     return copy;
   }
 

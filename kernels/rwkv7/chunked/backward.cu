@@ -19,52 +19,63 @@ __device__ int agreed_exponent(State<S>& gradient, Exchange<S>& exchange) {
   return exponent;
 }
 
-// Each role below takes plain chunks in a loop of its own, and from the first other one on the rest apart.
+// What a function apart needs, in shared memory.
+struct Work {
+  const Rwkv7Backward& p;
+  const Segment& segment;
+};
 
+// Each role below takes plain chunks in a loop of its own, and from the first other one on the rest apart. There a
+// team is made anew for each chunk, as a steep one leaves it no registers.
+
+// Returns false if the chunk is not plain after all. `exponent` is the gradient's, as the whole team knows it.
 template <bool kPlain, class S>
-__device__ __forceinline__ void take_alone(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
-                                           Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, State<S>& gradient) {
-  int exponent = agreed_exponent(gradient, exchange);
-  for (; team.has_chunk(); team.advance(), ring.release(), ring.advance()) {
-    if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
-    ring.await_full();
-    BackwardSlot<S>& slot = ring.slot();
-    if (kPlain && !slot.is_plain()) return;
-    const Exponents e = slot.exponents;
-    const bool stepwise = !kPlain && (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)));
-    const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
-    if (stepwise || (!kPlain && slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))) {
-      team.take_tokens(segment.head, gradient);
-      exponent = agreed_exponent(gradient, exchange);
-      continue;
-    }
-    const Scales scales{e, state_shift, gradient_shift_for(exponent, e, gradient.shift)};
-    carry_back<kPlain>(p, team.chunk(), slot, e, scales.gradient_shift, team.lanes(), gradient, exchange);
-    exchange.publish_exponent(gradient);
-    team.template write_key_gradients<kPlain>(slot, scales, [&] { exponent = exchange.largest_gradient_exponent(); });
+__device__ __forceinline__ bool take_alone(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
+                                           const Ring<BackwardSlot<S>>& ring, State<S>& gradient, int& exponent) {
+  Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
+  if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
+  ring.await_full();
+  BackwardSlot<S>& slot = ring.slot();
+  if (kPlain && !slot.is_plain()) return false;
+  const Exponents e = slot.exponents;
+  const bool stepwise = !kPlain && (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e)));
+  const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
+  if (stepwise || (!kPlain && slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))) {
+    team.take_tokens(segment.head, gradient);
+    exponent = agreed_exponent(gradient, exchange);
+    return true;
   }
+  const Scales scales{e, state_shift, gradient_shift_for(exponent, e, gradient.shift)};
+  carry_back<kPlain>(p, team.chunk(), slot, e, scales.gradient_shift, team.lanes(), gradient, exchange);
+  exchange.publish_exponent(gradient);
+  team.template write_key_gradients<kPlain>(slot, scales, [&] { exponent = exchange.largest_gradient_exponent(); });
+  return true;
 }
 
 template <class S>
-WARPGAUGE_APART void take_the_rest_alone(const Rwkv7Backward& p, Segment segment, int turn, Ring<BackwardSlot<S>> ring,
-                                         State<S>& gradient_in_memory) {
-  Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
-  Team<S> team(p, segment, exchange, turn, 1);
+WARPGAUGE_APART void take_the_rest_alone(const Rwkv7Backward& p, const Segment& segment, int turn,
+                                         Ring<BackwardSlot<S>> ring, State<S>& gradient_in_memory, int exponent) {
+  __builtin_assume(__isShared(&p) && __isShared(&segment));
   State<S> gradient = gradient_in_memory;
-  take_alone<false>(p, segment, team, ring, exchange, gradient);
+  for (; turn < segment.chunks; ++turn, ring.release(), ring.advance()) {
+    Team<S> team(p, segment, *dynamic_shared<Exchange<S>>(), turn, 1);
+    take_alone<false>(p, segment, team, ring, gradient, exponent);
+  }
   gradient_in_memory = gradient;
 }
 
 template <class S>
-__device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
+__device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Work shared, Ring<BackwardSlot<S>> ring,
                           State<S>& gradient) {
   Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
   Team<S> team(p, segment, exchange, 0, 1);
   team.start();
-  take_alone<true>(p, segment, team, ring, exchange, gradient);
+  int exponent = agreed_exponent(gradient, exchange);
+  while (team.has_chunk() && take_alone<true>(p, segment, team, ring, gradient, exponent))
+    team.advance(), ring.release(), ring.advance();
   if (!team.has_chunk()) return;
   State<S> in_memory = gradient;
-  take_the_rest_alone(p, segment, team.turn(segment), ring, in_memory);
+  take_the_rest_alone(shared.p, shared.segment, team.turn(segment), ring, in_memory, exponent);
   gradient = in_memory;
 }
 
@@ -90,7 +101,7 @@ __device__ __forceinline__ int carry_for_teams(const Rwkv7Backward& p, const Seg
     } else {
       gradient.set_shift(is_drowned ? shift : 0);
       exchange.hand_over(gradient, is_drowned);
-      carry_tokens(p, true, cursor.chunk(), gradient);
+      carry_tokens(p, cursor.chunk(), gradient);
     }
     exchange.publish_exponent(gradient);
     exchange.filled.arrive();
@@ -104,63 +115,68 @@ __device__ __forceinline__ int carry_for_teams(const Rwkv7Backward& p, const Seg
 template <class S>
 WARPGAUGE_APART void carry_the_rest(const Rwkv7Backward& p, Segment segment, int turn, Ring<BackwardSlot<S>> ring,
                                     State<S>& gradient_in_memory, int exponent) {
+  __builtin_assume(__isShared(&p));
   State<S> gradient = gradient_in_memory;
   carry_for_teams<false>(p, segment, turn, ring, gradient, exponent);
   gradient_in_memory = gradient;
 }
 
 template <class S>
-__device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
+__device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Work shared, Ring<BackwardSlot<S>> ring,
                             State<S>& gradient) {
   int exponent = agreed_exponent(gradient, *dynamic_shared<Exchange<S>>());
   const int turn = carry_for_teams<true>(p, segment, 0, ring, gradient, exponent);
   if (turn == segment.chunks) return;
   State<S> in_memory = gradient;
-  carry_the_rest(p, segment, turn, ring, in_memory, exponent);
+  carry_the_rest(shared.p, segment, turn, ring, in_memory, exponent);
   gradient = in_memory;
 }
 
+// Returns false if the chunk is not plain after all.
 template <bool kPlain, class S>
-__device__ __forceinline__ void take_turns(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
-                                           Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, int parity) {
-  for (; team.has_chunk(); parity ^= 1, team.advance(), ring.release(), ring.advance(kRelayTeams)) {
-    if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
-    ring.await_full();
-    BackwardSlot<S>& slot = ring.slot();
-    if (kPlain && !slot.is_plain()) return;
-    const Exponents e = slot.exponents;
-    const bool stepwise = !kPlain && slot.way == Way::stepwise;
-    const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
-    exchange.filled.wait(parity);
-    if (kPlain ||
-        (!stepwise && exchange.is_drowned == 0 && !slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))) {
-      team.template write_key_gradients<kPlain>(slot, {e, state_shift, exchange.gradient_shift},
-                                                [&] { exchange.emptied.arrive(); });
-      continue;
-    }
-    State<S> gradient = exchange.take_over(team.lanes(), !stepwise);
-    exchange.emptied.arrive();
-    team.take_tokens(segment.head, gradient);
+__device__ __forceinline__ bool take_turn(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
+                                          const Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, int parity) {
+  if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
+  ring.await_full();
+  BackwardSlot<S>& slot = ring.slot();
+  if (kPlain && !slot.is_plain()) return false;
+  const Exponents e = slot.exponents;
+  const bool stepwise = !kPlain && slot.way == Way::stepwise;
+  const int state_shift = stepwise ? 0 : team.solve_again(slot, e);
+  exchange.filled.wait(parity);
+  if (kPlain ||
+      (!stepwise && exchange.is_drowned == 0 && !slot.is_drowned_by(kUsualTop - state_shift, added_to_state(e)))) {
+    team.template write_key_gradients<kPlain>(slot, {e, state_shift, exchange.gradient_shift},
+                                              [&] { exchange.emptied.arrive(); });
+    return true;
+  }
+  State<S> gradient = exchange.take_over(team.lanes(), !stepwise);
+  exchange.emptied.arrive();
+  team.take_tokens(segment.head, gradient);
+  return true;
+}
+
+template <class S>
+WARPGAUGE_APART void take_the_other_turns(const Rwkv7Backward& p, const Segment& segment, unsigned turn,
+                                          Ring<BackwardSlot<S>> ring) {
+  __builtin_assume(__isShared(&p) && __isShared(&segment));
+  for (; turn < segment.chunks; turn += kRelayTeams, ring.release(), ring.advance(kRelayTeams)) {
+    Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[turn % kRelayTeams];
+    Team<S> team(p, segment, exchange, turn, kRelayTeams);
+    take_turn<false>(p, segment, team, ring, exchange, turn / kRelayTeams % 2);
   }
 }
 
 template <class S>
-WARPGAUGE_APART void take_the_other_turns(const Rwkv7Backward& p, Segment segment, int turn,
-                                          Ring<BackwardSlot<S>> ring) {
-  Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[turn % kRelayTeams];
-  Team<S> team(p, segment, exchange, turn, kRelayTeams);
-  take_turns<false>(p, segment, team, ring, exchange, turn / kRelayTeams % 2);
-}
-
-template <class S>
-__device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Ring<BackwardSlot<S>> ring,
+__device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Work shared, Ring<BackwardSlot<S>> ring,
                              int first_turn) {
   Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[first_turn];
   Team<S> team(p, segment, exchange, first_turn, kRelayTeams);
   team.start();
   ring.advance(first_turn);
-  take_turns<true>(p, segment, team, ring, exchange, 0);
-  if (team.has_chunk()) take_the_other_turns(p, segment, team.turn(segment), ring);
+  for (int parity = 0; team.has_chunk() && take_turn<true>(p, segment, team, ring, exchange, parity); parity ^= 1)
+    team.advance(), ring.release(), ring.advance(kRelayTeams);
+  if (team.has_chunk()) take_the_other_turns(shared.p, shared.segment, team.turn(segment), ring);
 }
 
 template <class S, bool kRelay>
@@ -175,6 +191,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x, Direction::backwards));
   if (!filter.takes(segment.head) || !segment.exists()) return await_series(split);
   if (segment.is_first()) zero_padding_gradients<typename S::T>(p, segment.head);
+  const Work shared{shared_copy(p), shared_value(segment)};
   auto* exchanges = dynamic_shared<Exchange<S>>();
   if (kRelay && threadIdx.x < kRelayTeams) {
     exchanges[threadIdx.x].filled.expect_threads(S::kBlocks * kWarp);
@@ -186,13 +203,14 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   if (warp >= kConsumers) {
     Sources own = sources;
     own.has_outliers = S::kParts == 2 && filter.has_outlier(segment.head);
-    if (produce<S, !kRelay>(in, own, segment, -1, ring, warp - kConsumers, blockDim.x / kWarp - kConsumers))
+    if (produce<S, !kRelay>(in, shared.p.in, own, segment, -1, ring, warp - kConsumers,
+                            blockDim.x / kWarp - kConsumers))
       filter.verdicts[segment.head.index].has_outlier = true;
     return;
   }
   if constexpr (kRelay) {
     const int turn = warp / S::kBlocks - 1;
-    if (turn >= 0) return run_in_turns(p, segment, ring, turn);
+    if (turn >= 0) return run_in_turns(p, segment, shared, ring, turn);
   }
 
   const auto own = [&](const float* states) {
@@ -205,9 +223,9 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
                          : boundaries.state(in, split.in_series() ? segment.handed_index() : segment.index(in, split)),
                 in.key_dim, in.value_dim);
   if constexpr (kRelay)
-    run_carrier(p, segment, ring, gradient);
+    run_carrier(p, segment, shared, ring, gradient);
   else
-    run_alone(p, segment, ring, gradient);
+    run_alone(p, segment, shared, ring, gradient);
   if (segment.is_first() || split.in_series())
     gradient.store(segment.is_first() ? own(p.dinitial_state) : boundaries.state(in, segment.handed_index()),
                    in.key_dim, in.value_dim);
@@ -215,8 +233,8 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
 
 }  // namespace
 
-Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, const Traces& traces, void* scratch,
-                       Stream stream) {
+Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, HeadFilter filter, const Traces& traces,
+                       void* scratch, Stream stream) {
   const Boundaries boundaries(args.in, plan.split, scratch);
   if (plan.split.side_by_side()) {
     Status status = launch_carry(args, plan, boundaries, filter, !saved, stream);

@@ -20,38 +20,54 @@ struct Job {
 };
 
 template <class S>
-__device__ Tracer<S> leave_traces(const Job& job, const Head& head, int step, const State<S>& gradient) {
-  const Rwkv7Inputs& in = job.p.in;
-  const int end = step + kChunk;
-  if (end % kSegment == 0 && end < head.length)
-    gradient.copy_to(job.traces.gradient(in, head, step), in.key_dim, in.value_dim);
-  return {job.traces, job.traces.dsa, head, step};
+__device__ Tracer<S> tracer_of(const Job& job, Task task, const Head& head, int step) {
+  return task == Task::outputs ? Tracer<S>(job.traces, job.traces.dsa, head, step) : Tracer<S>();
 }
 
+// From `chunk` back, until one that must go token by token, which it returns. A wide gradient leaves no registers for
+// anything else, so it is in them only here.
 template <class S>
-__device__ void carry_through(const Job& job, Task task, const Segment& segment, Ring<CarrySlot<S>> ring,
-                              State<S>& gradient) {
+WARPGAUGE_APART int carry_chunks(const Job& job, Task task, const Segment& segment, int chunk,
+                                 Ring<CarrySlot<S>>& ring_in_memory, State<S>& gradient_in_memory) {
+  __builtin_assume(__isShared(&job) && __isShared(&segment));
+  const Rwkv7Inputs& in = job.p.in;
   const Lanes<S::kSize> lanes;
-  for (int chunk = segment.chunks - 1; chunk >= 0; --chunk, ring.release(), ring.advance()) {
-    const Tracer<S> tracer =
-        task == Task::outputs ? leave_traces(job, segment.head, segment.step(chunk), gradient) : Tracer<S>();
-    const int exponent = gradient.exponent();
+  Ring<CarrySlot<S>> ring = ring_in_memory;
+  State<S> gradient = gradient_in_memory;
+  for (; chunk >= 0; --chunk, ring.release(), ring.advance()) {
+    const int step = segment.step(chunk), end = step + kChunk;
+    const bool traces = S::kIsWide && task == Task::outputs;
+    if (traces && end % kSegment == 0 && end < segment.head.length)
+      gradient.copy_to(job.traces.gradient(in, segment.head, step), in.key_dim, in.value_dim);
+    const float largest = gradient.largest();
+    const int exponent = exponent_of(largest) - gradient.shift;
     ring.await_full();
     const CarrySlot<S>& slot = ring.slot();
     const Exponents e = slot.exponents;
-    if (slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e))) {
-      carry_tokens(job.p, task != Task::map, segment.cursor(chunk).chunk(), gradient, tracer);
-      continue;
-    }
+    if (largest == INFINITY || slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e))) break;
     const int shift = gradient_shift_for(exponent, e, gradient.shift);
     Square dv;
     const Carry<S> carry(gradient, shift, slot, e, slot.way == Way::steep, lanes, [&](int block, const auto& dz) {
       if constexpr (S::kIsWide) add_product(dv, dz, slot.k.template load<Side::right>(lanes, block * kChunk));
     });
-    if (!tracer.exists()) continue;
+    if (!traces) continue;
     const Chunk place = segment.cursor(chunk).chunk();
     carry.write_dv(job.p, place, slot, e, shift, lanes, dv);
-    tracer.write(carry.dx.values() * wide_power_of_two(e.b + kShrinkingShift - shift), place.count);
+    tracer_of<S>(job, task, segment.head, step)
+        .write(carry.dx.values() * wide_power_of_two(e.b + kShrinkingShift - shift), place.count);
+  }
+  gradient_in_memory = gradient, ring_in_memory = ring;
+  return chunk;
+}
+
+template <class S>
+__device__ void carry_through(const Job& job, Task task, const Segment& segment, Ring<CarrySlot<S>> ring,
+                              State<S>& gradient) {
+  for (int chunk = segment.chunks - 1; (chunk = carry_chunks(job, task, segment, chunk, ring, gradient)) >= 0;
+       --chunk) {
+    carry_tokens_in_memory(job.p, task != Task::map, segment.cursor(chunk).chunk(),
+                           tracer_of<S>(job, task, segment.head, segment.step(chunk)), gradient);
+    ring.release(), ring.advance();
   }
 }
 
@@ -70,6 +86,8 @@ __global__ void __launch_bounds__(S::kMostThreads, 1) carry_kernel(const __grid_
   if (!is_taken || !segment.exists() || consumers <= 0) return;
   if ((summarises && segment.is_first()) || (task == Task::map && segment.is_last())) return;
 
+  const Job& shared_job = shared_copy(job);
+  const Segment& shared_segment = shared_value(segment);
   auto* slots = dynamic_shared<CarrySlot<S>>();
   if (task == Task::map) clear_slots(slots, job.slots);
   const Ring ring(slots, job.slots, consumers);
@@ -78,8 +96,8 @@ __global__ void __launch_bounds__(S::kMostThreads, 1) carry_kernel(const __grid_
     Sources sources = job.sources;
     sources.has_values = task != Task::map;
     sources.has_outliers = job.filter.has_outlier(segment.head);
-    const bool saw_outlier =
-        produce<S>(in, sources, segment, -1, ring, warp - S::kConsumers, blockDim.x / kWarp - S::kConsumers);
+    const bool saw_outlier = produce<S>(in, shared_job.p.in, sources, segment, -1, ring, warp - S::kConsumers,
+                                        blockDim.x / kWarp - S::kConsumers);
     if (saw_outlier && !summarises) job.filter.verdicts[segment.head.index].has_outlier = true;
   }
   if (warp >= consumers) return;
@@ -91,12 +109,12 @@ __global__ void __launch_bounds__(S::kMostThreads, 1) carry_kernel(const __grid_
   State<S> gradient;
   if (task == Task::map) gradient.set_identity(in.key_dim);
   gradient.load(segment.is_last() ? own(p.dfinal_state) : summarises ? StateMemory{} : boundary(0), in.key_dim, width);
-  if (summarises && segment.is_last()) gradient.copy_to(static_cast<float*>(boundary(0).data), in.key_dim, width);
-  carry_through(job, task, segment, ring, gradient);
+  if (summarises && segment.is_last()) gradient.store(boundary(0), in.key_dim, width);
+  carry_through(shared_job, task, shared_segment, ring, gradient);
   const StateMemory to = task == Task::map      ? job.boundaries.map(in, segment.index(in, split))
                          : task == Task::offset ? boundary(-1)
                                                 : own(segment.is_first() ? p.dinitial_state : nullptr);
-  if (to.data != nullptr) gradient.copy_to(static_cast<float*>(to.data), in.key_dim, width);
+  gradient.store(to, in.key_dim, width);
 }
 
 Status launch_job(const Job& job, Config config, Crew crew, int64_t places, bool early_start, Stream stream) {

@@ -9,6 +9,9 @@ inline constexpr int kBackwardProducers = 3;
 // In a relay, one team of consumers carries the state's gradient back, and this many more take the chunks in turn.
 inline constexpr int kRelayTeams = 2;
 
+// Of static shared memory, for the copies in apart.cuh.
+inline constexpr int kSharedArguments = 512;
+
 struct Config {
   int size = 0;   // K and V are padded to this.
   int parts = 0;  // fp16 numbers that add up to one operand: 11 bits serve most bf16 inputs, and 22 the rest.
@@ -32,11 +35,9 @@ struct Config {
     return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 48;
   }
   // In floats. Eight avoid bank conflicts, but leave no room for two blocks with two-part operands.
-  constexpr int decay_padding() const { return parts == 1 ? 8 : 4; }
+  constexpr int decay_padding() const { return parts == 1 ? 8 : 2; }
   constexpr int carry_slot_bytes() const { return slot_bytes() + tile_bytes(2); }
-  constexpr int backward_slot_bytes() const {
-    return carry_slot_bytes() + kChunk * (size + decay_padding()) * 4;
-  }
+  constexpr int backward_slot_bytes() const { return carry_slot_bytes() + kChunk * (size + decay_padding()) * 4; }
 
   // What the backward kernel's warps hand to each other.
   constexpr int exchange_bytes() const {
@@ -61,7 +62,7 @@ inline constexpr Config kRelayConfig{64, 1};
 static_assert(2 * Config{128, 2}.slot_bytes() < 98 << 10, "the forward pass has two slots on every GPU");
 static_assert(Config{256, 2}.slot_bytes() < 98 << 10, "and one for wide heads");
 static_assert(4 * Config{64, 2}.slot_bytes() < 112 << 10, "two blocks of four slots share an H100's multiprocessor");
-static_assert(Config{64, 2}.exchange_bytes() + 2 * Config{64, 2}.backward_slot_bytes() <= 113 << 10,
+static_assert(Config{64, 2}.exchange_bytes() + 2 * Config{64, 2}.backward_slot_bytes() + kSharedArguments <= 113 << 10,
               "so do two backward blocks of two slots");
 
 }  // namespace warpgauge::rwkv7::chunked

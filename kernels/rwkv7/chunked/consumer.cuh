@@ -15,6 +15,15 @@ struct Duties {
   int saved_parts;  // Of checkpoints, or 0.
 };
 
+// Whether an outlier before this segment may have left its mark on the state that meets its first chunk.
+template <class S>
+__device__ bool starts_loud(const Ring<Slot<S>>& ring, State<S>& state) {
+  ring.await_full();
+  const Slot<S>& slot = ring.slot();
+  const int added = added_to_state(slot.exponents);
+  return slot.way != Way::stepwise && added > kZeroExponent / 2 && state.exponent() > added + kOutlierBits;
+}
+
 template <class S>
 class Consumer {
  public:
@@ -34,19 +43,10 @@ class Consumer {
   __device__ int left() const { return left_; }
   __device__ Ring<Slot<S>> ring() const { return ring_; }
 
-  // Whether an outlier before this segment may have left its mark.
-  __device__ bool starts_loud() {
-    if (left_ == 0) return false;
-    ring_.await_full();
-    const Slot<S>& slot = ring_.slot();
-    const int added = added_to_state(slot.exponents);
-    return slot.way != Way::stepwise && added > kZeroExponent / 2 && state_.exponent() > added + kOutlierBits;
-  }
-
   // Until the first chunk that is not plain.
   __device__ __forceinline__ void take_plain_chunks() {
     const bool writes_o = duties_.writes_o, saves = duties_.saved_parts > 0;
-    while (left_ > 0 && settle_shift().is_plain()) {
+    while (left_ > 0 && settle_shift(state_.exponent()).is_plain()) {
       if (saves && left_ != left_at_start_) {
         writes_o ? run_plain<true, true>(0) : run_plain<false, true>(0);
       } else {
@@ -57,18 +57,29 @@ class Consumer {
     }
   }
 
-  // `leave_traces()` comes before each chunk, and gives its Tracer.
+  __device__ __forceinline__ void take_any_chunks() {
+    while (left_ > 0) {
+      const Slot<S>& slot = settle_shift(state_.exponent());
+      const bool saves = duties_.saved_parts > 0 && left_ != left_at_start_;
+      if (is_stepwise(slot))
+        take_tokens(saves);
+      else
+        take_chunk<false>(slot, true, duties_.writes_o, saves);
+      finish_chunk(true);
+    }
+  }
+
+  // Until the first that must go token by token. `leave_traces()` comes before each chunk, and gives its Tracer.
   template <class Trace>
-  __device__ __forceinline__ void take_any_chunks(Trace leave_traces) {
+  __device__ __forceinline__ void take_wide_chunks(Trace leave_traces) {
     while (left_ > 0) {
       const Tracer<S> tracer = leave_traces();
-      const Slot<S>& slot = settle_shift();
-      const bool saves = !S::kIsWide && duties_.saved_parts > 0 && left_ != left_at_start_;
-      if (slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added_to_state(slot.exponents)))
-        take_tokens(saves, tracer);
-      else
-        take_chunk<false>(slot, true, duties_.writes_o, saves, tracer);
-      finish_chunk(!S::kIsWide);
+      const float largest = state_.largest();
+      if (largest == INFINITY) return;
+      const Slot<S>& slot = settle_shift(exponent_of(largest) - state_.shift);
+      if (is_stepwise(slot)) return;
+      take_chunk<false>(slot, true, duties_.writes_o, false, tracer);
+      finish_chunk(false);
     }
   }
 
@@ -77,13 +88,16 @@ class Consumer {
   using Op = Operand<S::kParts>;
 
   // For the next chunk, whose slot it returns.
-  __device__ const Slot<S>& settle_shift() {
-    const int exponent = state_.exponent();
+  __device__ const Slot<S>& settle_shift(int exponent) {
     ring_.await_full();
     const Slot<S>& slot = ring_.slot();
     const int added = slot.way == Way::stepwise ? kZeroExponent : added_to_state(slot.exponents);
-    state_.set_shift(state_.shift_for(max(exponent, added)));
+    state_.follow_shift(state_.shift_for(max(exponent, added)));
     return slot;
+  }
+
+  __device__ bool is_stepwise(const Slot<S>& slot) const {
+    return slot.way == Way::stepwise || slot.is_drowned_by(kUsualTop - state_.shift, added_to_state(slot.exponents));
   }
 
   // Starts at a chunk that the shift has just been settled for.
@@ -108,7 +122,7 @@ class Consumer {
   // Asking only halfway keeps both questions off the path that each chunk waits for.
   template <bool kPlain>
   __device__ __forceinline__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled, bool writes_o, bool saves,
- const Tracer<S>& tracer = {}) {
+                                             const Tracer<S>& tracer = {}) {
     const Exponents e = slot.exponents;
     const auto& triangles = slot.triangles;
     // V and U take the factors that K and B lack, so that their products add to the state as it is.
@@ -152,7 +166,7 @@ class Consumer {
     return true;
   }
 
-  __device__ void take_tokens(bool saves, const Tracer<S>& tracer) {
+  __device__ void take_tokens(bool saves) {
     if (saves) {
 #pragma unroll
       for (int block = 0; block < S::kBlocks; ++block) checkpoints_.store(block, Op::from(state_.blocks[block]));
@@ -160,7 +174,7 @@ class Consumer {
     }
     State<S> in_memory = state_;
     advance_tokens(p_.in, duties_.has_values ? p_.in.v : nullptr, duties_.writes_o ? p_.o : nullptr, cursor_.chunk(),
-                   tracer, in_memory);
+                   {}, in_memory);
     state_ = in_memory;
   }
 
@@ -180,8 +194,9 @@ class Consumer {
 template <class S>
 WARPGAUGE_APART void take_the_rest(const Rwkv7Forward& p, Segment segment, int left, Ring<Slot<S>> ring, Duties duties,
                                    State<S>& state_in_memory) {
+  __builtin_assume(__isShared(&p));
   State<S> state = state_in_memory;
-  Consumer<S>(p, segment, segment.chunks - left, ring, state, duties).take_any_chunks([] { return Tracer<S>(); });
+  Consumer<S>(p, segment, segment.chunks - left, ring, state, duties).take_any_chunks();
   state_in_memory = state;
 }
 

@@ -68,15 +68,4 @@ __device__ void start_copies(const Rwkv7Inputs& in, const Sources& sources, cons
     keys.copy(in.w, slot.w.data);
 }
 
-// The whole block asks L2 for the first 128 channels of some steps. Two threads take each.
-__device__ inline void prefetch_tokens(const Rwkv7Inputs& in, const Head& head, int first_step, int count) {
-  const int token = threadIdx.x / 2, col = threadIdx.x % 2 * 64;
-  if (token >= count) return;
-  const auto ask = [&, row = head.row(first_step + token)](const void* tensor, int width, int element_bytes) {
-    if (col < width) prefetch(static_cast<const char*>(tensor) + (row * width + col) * element_bytes);
-  };
-  ask(a_source(in), in.key_dim, 2), ask(b_source(in), in.key_dim, 2), ask(in.r, in.key_dim, 2);
-  ask(in.k, in.key_dim, 2), ask(in.v, in.value_dim, 2), ask(in.w, in.key_dim, in.fp32_w ? 4 : 2);
-}
-
 }  // namespace warpgauge::rwkv7::chunked

@@ -31,10 +31,13 @@ struct Share {
   Segment segment;
 
   __device__ explicit Share(const Job& job)
-      : task(!job.summarises ? Task::outputs : S::place() < S::places() / 2 ? Task::offset : Task::map),
-        segment(job.p.in, job.split,
-                segment_at(job.p.in, job.split, job.first_block + S::place() - (task == Task::map ? S::places() / 2 : 0),
-                           Direction::forwards)) {}
+      : task(!job.summarises                ? Task::outputs
+             : S::place() < S::places() / 2 ? Task::offset
+                                            : Task::map),
+        segment(
+            job.p.in, job.split,
+            segment_at(job.p.in, job.split, job.first_block + S::place() - (task == Task::map ? S::places() / 2 : 0),
+                       Direction::forwards)) {}
 };
 
 struct Ends {
@@ -58,20 +61,58 @@ __device__ Ends ends_of(const Job& job, const Segment& segment, const HeadStates
 }
 
 template <class S>
-__device__ Tracer<S> leave_traces(const Job& job, const Head& head, int step, const State<S>& state) {
+__device__ Tracer<S> tracer_of(const Job& job, const Head& head, int step) {
+  return job.traces.sa == nullptr || job.summarises ? Tracer<S>() : Tracer<S>(job.traces, job.traces.sa, head, step);
+}
+
+// A wide state leaves no registers for anything else, so it is in them only here. Returns the chunks that are left.
+template <class S>
+WARPGAUGE_APART int take_wide_chunks(const Job& job, const Segment& segment, int left, Ring<Slot<S>>& ring,
+                                     Duties duties, State<S>& state_in_memory) {
+  __builtin_assume(__isShared(&job) && __isShared(&segment));
   const Rwkv7Inputs& in = job.p.in;
-  if (job.traces.sa == nullptr || job.summarises) return {};
-  if (step > 0 && step % kSegment == 0) {
-    state.copy_to(static_cast<float*>(job.p.checkpoints.data) + head.checkpoint(step, kSegment) * in.key_dim * in.value_dim,
-                  in.key_dim, in.value_dim);
+  State<S> state = state_in_memory;
+  Consumer<S> consumer(job.p, segment, segment.chunks - left, ring, state, duties);
+  consumer.take_wide_chunks([&] {
+    const int step = segment.step(segment.chunks - consumer.left());
+    const Tracer<S> tracer = tracer_of<S>(job, segment.head, step);
+    if (tracer.exists() && step > 0 && step % kSegment == 0) {
+      const int64_t first = segment.head.checkpoint(step, kSegment) * in.key_dim * in.value_dim;
+      state.copy_to(static_cast<float*>(job.p.checkpoints.data) + first, in.key_dim, in.value_dim);
+    }
+    return tracer;
+  });
+  state_in_memory = state, ring = consumer.ring();
+  return consumer.left();
+}
+
+template <class S>
+__device__ __forceinline__ void consume(const Job& job, const Job& shared_job, const Segment& segment,
+                                        Ring<Slot<S>> ring, Duties duties, State<S>& state) {
+  const Rwkv7Forward& p = job.p;
+  if constexpr (S::kIsWide) {
+    for (int left = segment.chunks; (left = take_wide_chunks(shared_job, segment, left, ring, duties, state)) > 0;
+         --left) {
+      const int chunk = segment.chunks - left;
+      ring.await_full();
+      advance_tokens(p.in, duties.has_values ? p.in.v : nullptr, duties.writes_o ? p.o : nullptr,
+                     segment.cursor(chunk).chunk(), tracer_of<S>(job, segment.head, segment.step(chunk)), state);
+      ring.release(), ring.advance();
+    }
+  } else {
+    Consumer<S> consumer(p, segment, 0, ring, state, duties);
+    consumer.take_plain_chunks();
+    if (consumer.left() == 0) return;
+    State<S> in_memory = state;
+    take_the_rest(shared_job.p, segment, consumer.left(), consumer.ring(), duties, in_memory);
+    state = in_memory;
   }
-  return {job.traces, job.traces.sa, head, step};
 }
 
 // Returns false, with no state written, if it must be done again in two parts.
 template <class S>
-__device__ __forceinline__ bool run_block(const Job& job, const Segment& segment, const HeadStates& states, Task task,
-                                          bool has_outliers) {
+__device__ __forceinline__ bool run_block(const Job& job, const Job& shared_job, const Segment& segment,
+                                          const HeadStates& states, Task task, bool has_outliers) {
   static_assert(sizeof(Slot<S>) == S::kConfig.slot_bytes());
   const Rwkv7Forward& p = job.p;
   const Rwkv7Inputs& in = p.in;
@@ -80,49 +121,44 @@ __device__ __forceinline__ bool run_block(const Job& job, const Segment& segment
   if (S::kIsWide && consumers <= 0) return true;
   Slot<S>* slots = dynamic_shared<Slot<S>>();
   if (task == Task::map) clear_slots(slots, slot_count);
+  const Segment& shared_segment = S::kIsWide ? shared_value(segment) : segment;
   const Ring ring(slots, slot_count, consumers);
   const int warp = uniform_warp_id(), producers = min(static_cast<int>(blockDim.x / kWarp) - S::kConsumers, slot_count);
   Sources sources = job.sources;
   sources.has_values = task != Task::map;
   sources.has_outliers = has_outliers;
+  // Each role asks for itself, so that the consumers' state takes no register of the producers. A backward call has its
+  // second round for outliers.
+  const auto stands = [&](bool saw_outlier) {
+    return S::kParts == 2 || job.filter.verdicts != nullptr || __syncthreads_or(saw_outlier) == 0;
+  };
+  if (warp >= S::kConsumers && warp < S::kConsumers + producers)
+    return stands(produce<S>(in, shared_job.p.in, sources, segment, 1, ring, warp - S::kConsumers, producers));
+  if (warp >= consumers) return stands(false);
+
+  await_series(job.split);
+  const Ends ends = ends_of(job, segment, states, task);
   State<S> state;
-  StateMemory destination;
-  bool saw_outlier = false;
-  if (warp >= S::kConsumers && warp < S::kConsumers + producers) {
-    saw_outlier = produce<S>(in, sources, segment, 1, ring, warp - S::kConsumers, producers);
-  } else if (warp < consumers) {
-    await_series(job.split);
-    const Ends ends = ends_of(job, segment, states, task);
-    if (task == Task::map) state.set_identity(in.key_dim);
-    state.load(ends.from, in.key_dim, width);
-    // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
-    if (task == Task::offset && segment.is_first())
-      state.store(job.boundaries.state(in, segment.index(in, job.split)), in.key_dim, width);
-    const bool is_last_pass = task == Task::outputs;
-    const Duties duties{sources.has_values, is_last_pass && p.o != nullptr,
-                        is_last_pass && p.checkpoints.data != nullptr ? job.saved_parts : 0};
-    Consumer<S> consumer(p, segment, 0, ring, state, duties);
-    saw_outlier = S::kParts == 1 && consumer.starts_loud();
-    if constexpr (S::kIsWide) {
-      consumer.take_any_chunks(
-          [&] { return leave_traces(job, segment.head, segment.step(segment.chunks - consumer.left()), state); });
-    } else if (consumer.take_plain_chunks(); consumer.left() > 0) {
-      State<S> in_memory = state;
-      take_the_rest(p, segment, consumer.left(), consumer.ring(), duties, in_memory);
-      state = in_memory;
-    }
-    destination = ends.to;
-  }
-  // A backward call has its second round for that.
-  if (S::kParts == 1 && job.filter.verdicts == nullptr && __syncthreads_or(saw_outlier) != 0) return false;
-  state.store(destination, in.key_dim, width);
+  if (task == Task::map) state.set_identity(in.key_dim);
+  state.load(ends.from, in.key_dim, width);
+  // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
+  if (task == Task::offset && segment.is_first())
+    state.store(job.boundaries.state(in, segment.index(in, job.split)), in.key_dim, width);
+  const bool is_last_pass = task == Task::outputs;
+  const Duties duties{sources.has_values, is_last_pass && p.o != nullptr,
+                      is_last_pass && p.checkpoints.data != nullptr ? job.saved_parts : 0};
+  const bool is_loud = S::kParts == 1 && segment.chunks > 0 && starts_loud(ring, state);
+  consume(job, shared_job, shared_segment, ring, duties, state);
+  if (!stands(is_loud)) return false;
+  state.store(ends.to, in.key_dim, width);
   return true;
 }
 
 template <class S>
 WARPGAUGE_APART void run_block_apart(const Job& job, bool has_outliers) {
+  __builtin_assume(__isShared(&job));
   const auto [task, segment] = Share<S>(job);
-  run_block<S>(job, segment, HeadStates(job.p, segment.head), task,
+  run_block<S>(job, job, segment, HeadStates(job.p, segment.head), task,
                has_outliers || job.filter.has_outlier(segment.head));
 }
 
@@ -131,7 +167,6 @@ __device__ bool segment_repeats(const Rwkv7Inputs& in, const Segment& segment) {
   constexpr int kMostWindows = 2, kShortestWindow = 512;
   const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
   if (count <= kChunk) return false;
-  prefetch_tokens(in, segment.head, first, min(count, 4 * kChunk));
   const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
   return __syncthreads_or(warp_id() < 2 * windows && repeats(in, segment.head, first + warp_id() / 2 * each, each)) !=
          0;
@@ -149,31 +184,35 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
   if (task == Task::outputs && segment.is_first()) zero_unserved_outputs<T>(p, segment.head, states.skipped);
   // A lone chunk has no checkpoint.
   const bool needs_lone_chunk = p.o != nullptr || p.final_state != nullptr || job.traces.sa != nullptr;
-  if (states.skipped || (!needs_lone_chunk && segment.head.length <= kChunk))
-    return await_series(split);
+  if (states.skipped || (!needs_lone_chunk && segment.head.length <= kChunk)) return await_series(split);
+  const Job& shared_job = shared_copy(job);
   if constexpr (kIsBf16<T>) {
     const bool one_part =
         job.filter.verdicts != nullptr ? !job.filter.is_second_round : !segment_repeats(p.in, segment);
-    if (one_part && run_block<Shape<T, kSize, 1>>(job, segment, states, task, false)) return;
-    run_block_apart<Shape<T, kSize, 2>>(job, one_part);
+    if (one_part && run_block<Shape<T, kSize, 1>>(job, shared_job, segment, states, task, false)) return;
+    __syncthreads();
+    run_block_apart<Shape<T, kSize, 2>>(shared_job, one_part);
   } else {
-    run_block<Shape<T, kSize, 2>>(job, segment, states, task, false);
+    run_block<Shape<T, kSize, 2>>(job, shared_job, segment, states, task, false);
   }
 }
 
 }  // namespace
 
-Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, const Traces& traces, Stream stream) {
+Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, const Traces& traces,
+                      Stream stream) {
   const Boundaries boundaries(args.in, plan.split, args.workspace.data);
   const Config config = plan.config;
   const auto sized = [&]<class T>(T) {
-    return config.size == 64 ? forward_kernel<T, 64> : config.size == 128 ? forward_kernel<T, 128> : forward_kernel<T, 256>;
+    return config.size == 64    ? forward_kernel<T, 64>
+           : config.size == 128 ? forward_kernel<T, 128>
+                                : forward_kernel<T, 256>;
   };
   const auto kernel = args.in.dtype == DType::fp16 ? sized(__half()) : sized(__nv_bfloat16());
   const auto run = [&](bool summarises, Crew crew) {
-    Job job{
-        args,      Sources(args.in), plan.split, boundaries, filter, traces, config.parts, {crew.slots, crew.two_part_slots},
-        summarises};
+    Job job{args,      Sources(args.in), plan.split,   boundaries,
+            filter,    traces,           config.parts, {crew.slots, crew.two_part_slots},
+            summarises};
     // States do not depend on r, so it need not come from memory. With k, no more chunks fail the range test.
     if (summarises || args.o == nullptr) job.p.in.r = args.in.k, job.p.in.scale = 1;
     const int64_t blocks =

@@ -58,7 +58,7 @@ struct Carry {
   template <class See>
   __device__ Carry(State<S>& gradient, int shift, const CarrySlot<S>& slot, const Exponents& e, bool steep,
                    const Lanes<S::kSize>& lanes, See see) {
-    gradient.set_shift(shift + kHeldAbove);
+    gradient.follow_shift(shift + kHeldAbove);
     d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, S::first_value()),
                                        kValueShift - e.d_o);
     coupled_d_o = d_o * power_of_two(do_coupling(e, shift) + kHeldAbove);
@@ -123,6 +123,7 @@ __device__ void undo_transition(const Token<S>& token, State<S>& gradient, Value
       gradient);
 }
 
+// Through a stepwise chunk. With a tracer it also writes dv.
 template <class S>
 WARPGAUGE_APART void carry_tokens_in_memory(const Rwkv7Backward& p, bool has_d_o, Chunk chunk, Tracer<S> tracer,
                                             State<S>& gradient_in_memory) {
@@ -143,12 +144,10 @@ WARPGAUGE_APART void carry_tokens_in_memory(const Rwkv7Backward& p, bool has_d_o
   gradient_in_memory = gradient;
 }
 
-// Through a stepwise chunk. With a tracer it also writes dv.
 template <class S>
-__device__ void carry_tokens(const Rwkv7Backward& p, bool has_d_o, const Chunk& chunk, State<S>& gradient,
-                             const Tracer<S>& tracer = {}) {
+__device__ void carry_tokens(const Rwkv7Backward& p, const Chunk& chunk, State<S>& gradient) {
   State<S> in_memory = gradient;
-  carry_tokens_in_memory(p, has_d_o, chunk, tracer, in_memory);
+  carry_tokens_in_memory(p, true, chunk, {}, in_memory);
   gradient = in_memory;
 }
 

@@ -4,6 +4,7 @@
 // Each is summed in the units of its first term.
 #pragma once
 
+#include "rwkv7/chunked/onwards.cuh"
 #include "rwkv7/chunked/steep_gradients.cuh"
 
 namespace warpgauge::rwkv7::chunked {
@@ -27,20 +28,19 @@ class KeyGradients {
   __device__ KeyGradients(Exchange<S>& exchange, const Lanes<S::kSize>& lanes, int warp)
       : exchange_(exchange), lanes_(lanes), warp_(warp) {
     Square triangle, dots;
-#pragma unroll 2
+#pragma unroll 4
     for (int block = 0; block < S::kBlocks; ++block) {
       const Op state = right(exchange.state[block][warp]), dz = right(exchange.dz[block][warp]),
-               dx = left(exchange.dx[block]);
-      const Operand<1> d_o = left(exchange.d_o[block]);
+               dx = left(exchange.dx[block]), u = left(exchange.u[block]);
+      const Operand<1> d_o = left(exchange.d_o[block]), v = left(exchange.v[block]);
       add_product(a_, dx, state);
       add_product(r_, d_o, state);
-      add_product(b_, left(exchange.u[block]), dz);
-      add_product(k_, left(exchange.v[block]), dz);
+      add_product(b_, u, dz);
+      add_product(k_, v, dz);
       add_product(dots, state, dz);
       if constexpr (S::kParts == 1) {
         if (S::kBlocks == 4 || warp < 4)
-          add_product(triangle, left((warp < kDoU ? exchange.dx : exchange.d_o)[block]),
-                      right((warp % 2 == 0 ? exchange.u : exchange.v)[block]));
+          add_product(triangle, either(warp < kDoU, dx, d_o), either(warp % 2 == 0, u, v));
       } else {
         if (warp == kDxU) add_product(triangle, dx, right(exchange.u[block]));
         if (warp == kDxV) add_product(triangle, dx, right(exchange.v[block]));
@@ -78,8 +78,10 @@ class KeyGradients {
       last_g_[half] = last_g_[half] + through_update.pairs[2 * half] + through_update.pairs[2 * half + 1];
     add_triangles(slot, scales);
     const Square through_a = through(slot.a, a_) * power_of_two(scales.dx());
-    const Square dw =
-        sums_onwards(through_a + through(slot.r, r_) * power_of_two(scales.d_o()) - through_growth()) - through_a;
+    // w at a token enters g there and at every later token, and the last g also scales the whole new state. Both sides
+    // of each triangle come from the same rounded operands, so the terms that must cancel do so to fp32's precision.
+    const Square dg = through_a + through(slot.r, r_) * power_of_two(scales.d_o()) - through_growth();
+    const Square dw = sums_onwards(dg, last_g_) - through_a;
     const Square true_dw = dw * wide_power_of_two(scales.to_dw());
     if (p.in.fp32_w)
       writer.write<float>(p.dw, chunk, true_dw);
@@ -111,6 +113,13 @@ class KeyGradients {
  private:
   static constexpr int kTriangleTop = 13;
 
+  __device__ static Operand<1> either(bool first, const Operand<1>& one, const Operand<1>& other) {
+    Operand<1> chosen;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) chosen.words[0][i] = first ? one.words[0][i] : other.words[0][i];
+    return chosen;
+  }
+
   // Blocks are stored with values as rows, and here values are the inner index.
   template <int kParts>
   __device__ Operand<kParts> left(const Block<kParts>& block) const {
@@ -137,29 +146,6 @@ class KeyGradients {
       growing = growing +
                 product(left(triangle), of_a ? a : r) * power_of_two(exponent + (of_a ? scales.dx() : scales.d_o()));
     }
-  }
-
-  // w at a token enters g there and at every later token, and the last g also scales the whole new state. Both sides of
-  // each triangle come from the same rounded operands, so the terms that must cancel do so to fp32's precision.
-  __device__ Square sums_onwards(const Square& dg) const {
-    const auto onwards = [](float2 value) {
-#pragma unroll
-      for (int step = 4; step < kWarp; step *= 2) {
-        const float2 later{__shfl_down_sync(kAllLanes, value.x, step), __shfl_down_sync(kAllLanes, value.y, step)};
-        if (lane_id() + step < kWarp) value = value + later;
-      }
-      return value;
-    };
-    Square sums;
-#pragma unroll
-    for (int i = 0; i < 4; i += 2) {
-      const float2 share = last_g_[i / 2];
-      const float2 late = sums.pairs[i + 1] =
-          onwards(dg.pairs[i + 1]) + float2{strided_sum(share.x, 4), strided_sum(share.y, 4)};
-      sums.pairs[i] = onwards(dg.pairs[i]) + float2{__shfl_sync(kAllLanes, late.x, lane_id() % 4),
-                                                    __shfl_sync(kAllLanes, late.y, lane_id() % 4)};
-    }
-    return sums;
   }
 
   Exchange<S>& exchange_;

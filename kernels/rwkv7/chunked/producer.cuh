@@ -240,6 +240,7 @@ struct Producer {
 template <class S, bool kReleasedInOrder, class Target>
 WARPGAUGE_APART bool produce_steeply(const Rwkv7Inputs& in, Sources sources,
                                      Producer<S, kReleasedInOrder, Target> own) {
+  __builtin_assume(__isShared(&in));
   const Lanes<S::kSize> lanes;
   while (own.left > 0) own.template take_chunk<Way::steep>(in, sources, lanes);
   return own.saw_outlier;
@@ -248,20 +249,19 @@ WARPGAUGE_APART bool produce_steeply(const Rwkv7Inputs& in, Sources sources,
 // A producer warp's whole life. `direction` is -1 to take the chunks last to first. Returns whether it saw an
 // outlier, for which one part is too few.
 template <class S, bool kReleasedInOrder = true, class Target>
-__device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Sources& sources, const Segment& segment,
-                                        int direction, Ring<Target> ring, int producer, int producers) {
+__device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Rwkv7Inputs& shared_in, const Sources& sources,
+                                        const Segment& segment, int direction, Ring<Target> ring, int producer,
+                                        int producers) {
   const Lanes<S::kSize> lanes;
   ring.advance(producer);
-  Producer<S, kReleasedInOrder, Target> own{ring,
-                                            segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer),
-                                            segment.head.length,
-                                            segment.chunks - producer,
-                                            producers,
-                                            direction};
-  while (own.left > 0) {
-    if (!own.template take_chunk<Way::mild>(in, sources, lanes)) return produce_steeply(in, sources, own);
+  Producer<S, kReleasedInOrder, Target> own{
+      ring.own(),          segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer),
+      segment.head.length, pinned(segment.chunks - producer),
+      producers,           direction};
+  while (own.left > 0 && own.template take_chunk<Way::mild>(in, sources, lanes)) {
   }
-  return own.saw_outlier;
+  own.ring = own.ring.own(), own.left = pinned(own.left), own.saw_outlier = __any_sync(kAllLanes, own.saw_outlier);
+  return own.left > 0 ? produce_steeply(shared_in, sources, own) : own.saw_outlier;
 }
 
 // For blocks that have no values. The whole block calls this, before it opens the ring.

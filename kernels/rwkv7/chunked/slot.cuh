@@ -9,7 +9,7 @@
 // The state then decays before the chunk adds to it, and not after.
 #pragma once
 
-#include "rwkv7/chunked/tiles.cuh"
+#include "rwkv7/chunked/apart.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 

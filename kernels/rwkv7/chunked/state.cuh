@@ -21,10 +21,10 @@ struct State {
   Square blocks[S::kBlocks];
   int shift = 0;  // The blocks hold the state times 2^shift.
 
-  // Calls `visit(element, key, value)`.
+  // Calls `visit(element, key, value)`. A wide state is in memory wherever this is called.
   template <class Visit>
   __device__ void for_each(Visit visit) {
-#pragma unroll
+#pragma unroll S::kIsWide ? 16 : 4 * S::kBlocks
     for (int at = 0; at < 4 * S::kBlocks; ++at) {
       const int key = at / 4 * kChunk + Square::col(at % 4), value = S::first_value() + Square::row(at % 4);
       visit(blocks[at / 4].pairs[at % 4].x, key, value);
@@ -51,14 +51,15 @@ struct State {
 
   // In true units, without moving the shift. The sizes are multiples of 8.
   __device__ void copy_to(float* matrix, int keys, int values) const {
-    const float one = power_of_two(-shift >> 1), other = power_of_two(-shift - (-shift >> 1));
+    const float factor = wide_power_of_two(-shift);
     float* to = matrix + lane_col() * values + S::first_value() + lane_row();
 #pragma unroll
     for (int at = 0; at < 2 * S::kBlocks; ++at, to += 8 * values) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const float2 pair = blocks[at / 2].pairs[at % 2 * 2 + half] * one * other;
-        if (8 * at < keys && S::first_value() + 8 * half < values) to[8 * half] = pair.x, to[8 * half + values] = pair.y;
+        const float2 pair = blocks[at / 2].pairs[at % 2 * 2 + half] * factor;
+        if (8 * at < keys && S::first_value() + 8 * half < values)
+          __stwb(to + 8 * half, pair.x), __stwb(to + 8 * half + values, pair.y);
       }
     }
   }
@@ -76,12 +77,29 @@ struct State {
     shift = next;
   }
 
+  // For the next chunk. Around a branch, a wide state would leave the registers. One factor serves it, since only what
+  // fp32 has lost would need a second.
+  __device__ void follow_shift(int next) {
+    if constexpr (S::kIsWide) {
+#pragma unroll
+      for (Square& block : blocks) block = block * power_of_two(next - shift);
+      shift = next;
+    } else {
+      set_shift(next);
+    }
+  }
+
+  // Of the warp's elements, as they are held.
+  __device__ float largest() const {
+    float most = 0;
+#pragma unroll
+    for (int block = 0; block < S::kBlocks; ++block) most = fmaxf(most, blocks[block].largest());
+    return warp_largest(most);
+  }
+
   // The true exponent of the warp's largest finite element.
   __device__ int exponent() {
-    float largest = 0;
-#pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) largest = fmaxf(largest, blocks[block].largest());
-    largest = warp_largest(largest);
+    float largest = this->largest();
     if (largest == INFINITY) {
       largest = 0;
       for_each(
@@ -120,7 +138,7 @@ class TopWatch {
   __half2 largest_ = bit_cast<__half2>(0U);
 };
 
-// A chunk's checkpoint is the state's operands as they were, in the order of the registers, and each warp's shift. A
+// A chunk's checkpoint is the state's operands as they were, in the layout of a Block, and each warp's shift. A
 // sequence's first chunk has none.
 template <class S>
 class Checkpoints {
@@ -131,7 +149,7 @@ class Checkpoints {
         key_blocks_(pinned((in.key_dim + kChunk - 1) / kChunk)),
         bytes_each_(pinned(Config{S::kSize, parts_}.checkpoint_bytes(in.key_dim, in.value_dim))),
         heads_(segment.heads),
-        own_(pinned(S::warp() * key_blocks_ * parts_ * kWarp + lane_id())),
+        own_(pinned(S::warp() * key_blocks_ * parts_ * kWords + lane_id())),
         start_(static_cast<char*>(memory) + segment.checkpoint(chunk) * bytes_each_) {}
 
   __device__ void advance(int chunks) { start_ += int64_t{chunks * heads_} * bytes_each_; }
@@ -144,7 +162,10 @@ class Checkpoints {
   __device__ void store(int block, const Operand<S::kParts>& operand) const {
 #pragma unroll
     for (int part = 0; part < S::kParts; ++part) {
-      if (block < key_blocks_ && part < parts_) __stcs(at(block, part), quad_of(operand.words[part]));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (block < key_blocks_ && part < parts_) __stcs(at(block, part) + i * kWarp, operand.words[part][i]);
+      }
     }
   }
 
@@ -155,41 +176,26 @@ class Checkpoints {
     for (int block = 0; block < S::kBlocks; ++block) {
       Operand<S::kParts> operand{};
 #pragma unroll
-      for (int part = 0; part < S::kParts; ++part) {
-        const uint4 words = block < key_blocks_ ? *at(block, part) : uint4{};
-        memcpy(operand.words[part], &words, sizeof words);
-      }
+      for (int i = 0; i < 4 * S::kParts; ++i)
+        operand.words[i / 4][i % 4] = block < key_blocks_ ? at(block, i / 4)[i % 4 * kWarp] : 0;
       state.blocks[block] = operand.values();
     }
   }
 
-  // Each lane's words land together, where `landed` finds them. A warp that is all padding gets zeros.
+  // A warp that is all padding gets zeros.
   __device__ void start_copy(int block, bool has_values, Block<S::kParts>& to) const {
 #pragma unroll
     for (int part = 0; part < S::kParts; ++part)
-      copy_or_zero(shared_address(to.words[part]) + 16 * lane_id(), at(block, part), has_values && block < key_blocks_);
-  }
-
-  __device__ static void land(const Operand<S::kParts>& operand, Block<S::kParts>& to) {
-#pragma unroll
-    for (int part = 0; part < S::kParts; ++part)
-      reinterpret_cast<uint4*>(to.words[part])[lane_id()] = quad_of(operand.words[part]);
-  }
-
-  __device__ static Operand<S::kParts> landed(const Block<S::kParts>& from) {
-    Operand<S::kParts> operand;
-#pragma unroll
-    for (int part = 0; part < S::kParts; ++part)
-      memcpy(operand.words[part], Vector<float>::load(&from.words[part][0][0] + 4 * lane_id()).words,
-             sizeof operand.words[part]);
-    return operand;
+      copy_or_zero(shared_address(to.words[part]) + 16 * lane_id(), at(block, part) + 3 * lane_id(),
+                   has_values && block < key_blocks_);
   }
 
  private:
-  __device__ static uint4 quad_of(const uint32_t (&words)[4]) { return {words[0], words[1], words[2], words[3]}; }
+  static constexpr int kWords = 4 * kWarp;  // Of one part of a block.
+
   __device__ int* shift_at(int warp) const { return reinterpret_cast<int*>(start_ + bytes_each_) - 8 * (warp + 1); }
-  __device__ uint4* at(int block, int part) const {
-    return reinterpret_cast<uint4*>(start_) + own_ + (block * parts_ + part) * kWarp;
+  __device__ uint32_t* at(int block, int part) const {
+    return reinterpret_cast<uint32_t*>(start_) + own_ + (block * parts_ + part) * kWords;
   }
 
   int parts_, key_blocks_, bytes_each_, heads_, own_;

@@ -44,7 +44,9 @@ class SteepFold {
   template <class Target>
   __device__ Square fold(Target& slot, const Lanes<S::kSize>& lanes, int first_col, const Square& w, const Norms& norms,
                          bool gated) {
-    const auto input = [&](const auto& tile) { return tile.template load<Side::left, Turn::none, 1>(lanes, first_col); };
+    const auto input = [&](const auto& tile) {
+      return tile.template load<Side::left, Turn::none, 1>(lanes, first_col);
+    };
     const auto scaled = [](const Operand<1>& raw, float factor) {
       return Square::from([&](int i) { return unpack_scaled<T>(raw.words[0][i], factor); });
     };
@@ -72,10 +74,9 @@ class SteepFold {
         b.pairs[i] = b.pairs[i] * other, k.pairs[i] = k.pairs[i] * other;
     };
 #pragma unroll
-    for (int level = 0; level < kLevels; ++level) {
-      const int half = 1 << level;
+    for (int half = 1; half < kChunk / 2; half *= 2) {
 #pragma unroll
-      for (int late = 0; late < 2; ++late) add_product(within_[level][late], stacked(r, a, late), stacked(b, k, late));
+      for (int late = 0; late < 2; ++late) add_level(half, late, product(stacked(r, a, late), stacked(b, k, late)));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float2 other{__shfl_xor_sync(kAllLanes, whole.pairs[i].x, 4 * half),
@@ -103,27 +104,32 @@ class SteepFold {
  private:
   using T = typename S::T;
   using Op = Operand<S::kParts>;
-  static constexpr int kLevels = 3;  // Within a half of the chunk.
 
   // One half of the tokens of two operands.
   __device__ static Op stacked(const Square& top, const Square& bottom, int late) {
     return Op::from({{top.pairs[late], bottom.pairs[late], top.pairs[late + 2], bottom.pairs[late + 2]}});
   }
 
-  // Each entry comes from the level at which its tokens meet. A has no diagonal.
-  __device__ float2 within(int late, int quarter) const {
-    const float own = quarter % 2 == 1 ? 0 : lanes_sum(quarter == 0 ? diagonal_[late].x : diagonal_[late].y, 4);
-    float2 pair{own, own};
+  // Only entries below the diagonal matter, and those of neighbours lie in even columns.
+  __device__ void add_level(int half, int late, const Square& level) {
+    const bool takes_x = meet_at(half, lane_row(), lane_col()), takes_y = meet_at(half, lane_row(), lane_col() + 1);
 #pragma unroll
-    for (int level = 0; level < kLevels; ++level) {
-      if (meet_at(1 << level, lane_row(), lane_col())) pair.x = within_[level][late].pairs[quarter].x;
-      if (meet_at(1 << level, lane_row(), lane_col() + 1)) pair.y = within_[level][late].pairs[quarter].y;
+    for (int i = 0; i < 4; ++i) {
+      if (takes_x) within_[late].pairs[i].x += level.pairs[i].x;
+      if (takes_y && half > 1) within_[late].pairs[i].y += level.pairs[i].y;
     }
-    return pair;
+  }
+
+  // With the diagonal, which A's products do not have.
+  __device__ float2 within(int late, int quarter) const {
+    const float2 pair = within_[late].pairs[quarter];
+    if (quarter % 2 == 1) return pair;
+    const float own = lanes_sum(quarter == 0 ? diagonal_[late].x : diagonal_[late].y, 4);
+    return {lane_row() == lane_col() ? own : pair.x, lane_row() == lane_col() + 1 ? own : pair.y};
   }
 
   // R above A, times B beside K: within each half of the chunk, and from the early half to the late.
-  Square within_[kLevels][2], across_;
+  Square within_[2], across_;
   float2 diagonal_[2] = {};  // This lane's share of r b and r k, for its token in each half.
 };
 

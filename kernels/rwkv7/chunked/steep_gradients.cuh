@@ -190,11 +190,4 @@ class SteepGradients {
   Square other_decay_[kLevels];  // The whole decay of the other half.
 };
 
-template <class S>
-WARPGAUGE_APART void finish_steep(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Exchange<S>& exchange,
-                                  Scales scales, Chunk chunk, StateTerms terms) {
-  __builtin_assume(__isShared(&slot) && __isShared(&exchange));
-  SteepGradients<S>(p, slot, exchange, scales, terms).finish(chunk);
-}
-
 }  // namespace warpgauge::rwkv7::chunked

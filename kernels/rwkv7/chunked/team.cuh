@@ -1,7 +1,8 @@
 // What a team of the backward kernel's consumers does with a chunk.
 //
 // First each warp holds 16 value columns, as in the forward pass. It finds U again, carries the state's gradient back
-// and writes dV (gradient.cuh). Then the warps exchange their operands, and each sums over all values for 16 key channels (key_gradients.cuh).
+// and writes dV (gradient.cuh). Then the warps exchange their operands, and each sums over all values for 16 key
+// channels (key_gradients.cuh).
 #pragma once
 
 #include "rwkv7/chunked/key_gradients.cuh"
@@ -34,7 +35,7 @@ __device__ void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>&
   state.set_shift(state.shift_for(state.exponent()));
 #pragma unroll
   for (int block = 0; block < S::kBlocks; ++block)
-    Checkpoints<S>::land(Operand<S::kParts>::from(state.blocks[block]), exchange.state[S::warp()][block]);
+    exchange.state[S::warp()][block].store(Operand<S::kParts>::from(state.blocks[block]));
   if (lane_id() < S::kBlocks) exchange.state_shifts[lane_id()][S::warp()] = state.shift;
   exchange.sync();
 }
@@ -80,12 +81,13 @@ class Team {
     exchange_.v[warp_].store(v);
     Square x = product(v * power_of_two(scales.v()), slot.triangles.ak.template load<Side::right>(lanes_)) *
                kTriangleToProduct;
-    const float to_common_shift = power_of_two(scales.state_shift - own_state_shift());
+    const int change = scales.state_shift - own_state_shift();
+    const bool is_shifted = __any_sync(kAllLanes, change != 0);
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
-      const Op state = checkpoint(block) * to_common_shift;
+      const Op state = checkpoint(block) * power_of_two(change);
       __syncwarp();
-      exchange_.state[warp_][block].store(state);
+      if (is_shifted) exchange_.state[warp_][block].store(state);
       add_product(x, state, slot.a.template load<Side::right>(lanes_, block * kChunk));
     }
     exchange_.u[warp_].store(
@@ -114,7 +116,7 @@ class Team {
     commit_copies();
     fetch_checkpoint(chunk_ - teams_);
     commit_copies();
-    if (steep) return finish_steep(p_, slot, exchange_, scales, chunk(), keys.state_terms());
+    if (steep) return SteepGradients<S>(p_, slot, exchange_, scales, keys.state_terms()).finish(chunk());
     keys.finish(p_, slot, scales, chunk(), {chunk().row_step, p_.in.key_dim, warp_ * kChunk});
   }
 
@@ -145,7 +147,7 @@ class Team {
     checkpoints_.advance(-teams_);
   }
 
-  __device__ Op checkpoint(int block) const { return checkpoints_.landed(exchange_.state[warp_][block]); }
+  __device__ Op checkpoint(int block) const { return exchange_.state[warp_][block].template load<Side::left>(lanes_); }
   __device__ int own_state_shift() const { return exchange_.state_shifts[warp_][warp_]; }
 
   const Rwkv7Backward& p_;

@@ -4,10 +4,6 @@
 #include "common/tiles/ring.cuh"
 #include "rwkv7/chunked/config.h"
 
-// For what is not the usual path. Inlined, it would take that path's registers, and so would a call from within its
-// loop.
-#define WARPGAUGE_APART __device__ __attribute__((noinline))
-
 namespace warpgauge::rwkv7::chunked {
 
 using namespace tiles;

@@ -36,8 +36,8 @@ class Tracer {
   }
 
   __device__ void write(int token, Values values) const {
-    first_[token * pitch_] = values.of[0];
-    if (has_late_half_) first_[token * pitch_ + 8] = values.of[1];
+    __stwb(first_ + token * pitch_, values.of[0]);
+    if (has_late_half_) __stwb(first_ + token * pitch_ + 8, values.of[1]);
   }
 
  private:

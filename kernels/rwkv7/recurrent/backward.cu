@@ -192,6 +192,11 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   if (segment == 0 && first_row == 0) zero_padding_gradients<T>(p, head);
   if (segment < 0 || segment * kSegment >= head.length) return;
   const int first_step = segment * kSegment, own_step = first_step + Part::token(0);
+  if (const int step = first_step + threadIdx.x; threadIdx.x < kSegment && step < head.length) {
+    const int64_t at = head.row(step) * in.key_dim + first_row;
+    for (const void* tensor : {in.r, in.k, a_source(in), b_source(in)}) prefetch(static_cast<const T*>(tensor) + at);
+    prefetch(static_cast<const char*>(in.w) + at * (in.fp32_w ? sizeof(float) : sizeof(T)));
+  }
   const FactorLoader<T, kAligned> loader(p, traces, head, first_step, first_row);
   if (kIsBf16<T> && kAligned && verdicts != nullptr && !verdicts[head.index].needs_two_parts())
     make_products<TensorSums>(loader, in.value_dim, shared.memory);

@@ -65,6 +65,17 @@ class FactorLoader {
   __device__ static int row() { return threadIdx.x / kQuadsOfATile; }
   __device__ static int quad() { return threadIdx.x % kQuadsOfATile; }
 
+  // A step is too brief to hide DRAM's latency. A row's threads ask L2 for a line each.
+  __device__ void prefetch_from(int first_col) const {
+    const int col = first_col + kWarp * quad();
+    if (col >= width_) return;
+    if (states_ != nullptr) prefetch(states_ + col);
+    if (gradients_ != nullptr) prefetch(gradients_ + col);
+    const int offset = col * (is_traced() ? sizeof(float) : sizeof(T));
+    if (has_token_)
+      prefetch(static_cast<const char*>(writes_) + offset), prefetch(static_cast<const char*>(reads_) + offset);
+  }
+
   __device__ void load(int first_col) {
     const int col = first_col + 4 * quad();
     const int of_token = has_token_ ? width_ - col : 0;
@@ -161,7 +172,8 @@ class TensorSums {
  public:
   // The tensor cores drop the low 13 bits.
   __device__ static Vector<float> rounded(Vector<float> factor) {
-    return Vector<float>::from([&](int j) { return fmaf(__uint_as_float(factor.words[j] & 0xff800000U), 0x1p-11F, factor[j]); });
+    return Vector<float>::from(
+        [&](int j) { return fmaf(__uint_as_float(factor.words[j] & 0xff800000U), 0x1p-11F, factor[j]); });
   }
 
   __device__ void add(const Factors& factors) {
@@ -212,11 +224,14 @@ __device__ void make_products(Loader loader, int cols, ProductMemory& memory) {
   constexpr int kColumns = 4 * kQuadsOfATile;
   Sums sums;
   float state_by_gradient = 0;
+  constexpr int kPrefetched = kWarp * kQuadsOfATile;
   loader.load(0);
+  loader.prefetch_from(0);
 #pragma unroll 1
   for (int first_col = 0, side = 0; first_col < cols; first_col += kColumns, side ^= 1) {
     state_by_gradient += loader.template publish<Sums>(memory.factors[side]);
     loader.load(first_col + kColumns);
+    if (first_col == kPrefetched / 4) loader.prefetch_from(kPrefetched);
     __syncthreads();
     sums.add(memory.factors[side]);
   }
