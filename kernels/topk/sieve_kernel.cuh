@@ -2,6 +2,7 @@
 //
 // The k largest elements lie in the k stretches of the row that have the largest maxima. So the block keeps only the
 // maxima as the row streams past, selects among them, reads those stretches again, and selects among their elements.
+// The first selection may keep more stretches than it needs, which saves rounds.
 // A stretch is a power of two of aligned vectors, so the first may begin before the row.
 #pragma once
 

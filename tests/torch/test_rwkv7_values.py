@@ -25,6 +25,13 @@ def repeating(period, first=0):
     return [*tokens(at.where(at < first, at % period), decay=0.002)[:6], torch.zeros(1, 1, 64, 64, device=DEVICE)]
 
 
+def nearly_one_token():
+    """With cosines of about 0.92."""
+    r, w, k, v, kk, a = (normal(1, 1, 1, 64) + 0.3 * normal(1, TOKENS, 1, 64) for _ in range(6))
+    kk = normalize(kk, dim=-1)
+    return [r, -0.6 * (2 * w).sigmoid(), k, v, -kk, kk * a.sigmoid(), torch.zeros(1, 1, 64, 64, device=DEVICE)]
+
+
 def with_decay(w, has_low_rank=True):
     r, old, k, v, a, b, state = tokens()
     return [r, torch.full_like(old, w), k, v, a * has_low_rank, b * has_low_rank, state]
@@ -46,6 +53,7 @@ def with_outlier():
 INPUTS = {
     "one_token": lambda: repeating(1),
     "half_padded": lambda: repeating(1, first=TOKENS // 2),
+    "nearly_one_token": nearly_one_token,
     "three_tokens": lambda: repeating(3),
     "just_steep": lambda: with_decay(-0.7),
     "steep": lambda: with_decay(-30),

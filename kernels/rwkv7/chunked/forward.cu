@@ -168,8 +168,8 @@ __device__ bool segment_repeats(const Rwkv7Inputs& in, const Segment& segment) {
   const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
   if (count <= kChunk) return false;
   const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
-  return __syncthreads_or(warp_id() < 2 * windows && repeats(in, segment.head, first + warp_id() / 2 * each, each)) !=
-         0;
+  return __syncthreads_or(warp_id() < 2 * windows &&
+                          repeats(in, segment.head, first + warp_id() / 2 * each, each, Direction::forwards)) != 0;
 }
 
 template <class T, int kSize>

@@ -12,6 +12,8 @@ inline constexpr float kLeastCosine = 0.995F;  // Of twins, over their first 16 
 inline constexpr int kFewestTwins = 3;
 // Looser twins count if they are half of all pairs.
 inline constexpr float kLeastCommonCosine = 0.965F;
+// Gradients need less of the values: behind a GroupNorm, do is at right angles to what they have in common.
+inline constexpr float kLeastCommonValueCosine = 0.8F;
 inline constexpr int kPairs = kChunk * (kChunk - 1) / 2;
 
 // Rows of length 1. A row of zeros becomes NaN, which is nobody's twin.
@@ -29,7 +31,9 @@ __device__ inline Operand<1> normalised(Square rows) {
 }
 
 // Whether `count` > 0 steps from `first` on repeat, in bf16. Even warps look at the keys, and odd ones at the values.
-__device__ inline bool repeats(const Rwkv7Inputs& in, const Head& head, int first, int count) {
+__device__ inline bool repeats(const Rwkv7Inputs& in, const Head& head, int first, int count, Direction direction) {
+  const bool is_wary = direction == Direction::backwards && warp_id() % 2 == 1;
+  const float common = is_wary ? kLeastCommonValueCosine : kLeastCommonCosine;
   const auto* tensor = static_cast<const uint2*>(warp_id() % 2 == 0 ? a_source(in) : in.v);
   const int quads = (warp_id() % 2 == 0 ? in.key_dim : in.value_dim) / 4, stride = max(count / kChunk, 1);
   // Loads past an edge are clamped to it, since without branches they are all in flight at once.
@@ -56,7 +60,7 @@ __device__ inline bool repeats(const Rwkv7Inputs& in, const Head& head, int firs
     twins += above(among.pairs[i].x, kLeastCosine) + above(among.pairs[i].y, kLeastCosine) +
              (apart != 0 ? above(across.pairs[i].x, kLeastCosine) : 0) +
              (apart != 1 ? above(across.pairs[i].y, kLeastCosine) : 0);
-    loose_twins += above(among.pairs[i].x, kLeastCommonCosine) + above(among.pairs[i].y, kLeastCommonCosine);
+    loose_twins += above(among.pairs[i].x, common) + above(among.pairs[i].y, common);
   }
   return (__reduce_add_sync(kAllLanes, twins) >= kFewestTwins) |
          (__reduce_add_sync(kAllLanes, loose_twins) >= kPairs / 2);

@@ -93,8 +93,7 @@ Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundari
                   .threads = size * kRowLanes,
                   .early_start = filter.is_second_round};
   const auto kernel = size == 64 ? scan_kernel<64> : size == 128 ? scan_kernel<128> : scan_kernel<256>;
-  return launch("scan", kernel, grid, stream, in, split, boundaries, filter,
-                direction == Direction::forwards ? 1 : -1);
+  return launch("scan", kernel, grid, stream, in, split, boundaries, filter, direction == Direction::forwards ? 1 : -1);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
   bool found = false;
   const int64_t at_once = blockDim.x / kWarp / 2 * kWindowStep;
   for (int64_t first = warp_id() / 2 * kWindowStep; first + 1 < head.length && !found; first += at_once)
-    found = repeats(in, head, first, min(head.length - first, int64_t{kWindow}));
+    found = repeats(in, head, first, min(head.length - first, int64_t{kWindow}), Direction::backwards);
   found = __syncthreads_or(found) != 0;
   if (threadIdx.x == 0) verdicts[head.index] = {.repeats = found};
 }

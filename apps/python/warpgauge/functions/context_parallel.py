@@ -123,16 +123,16 @@ class Chain:
         self, w: Tensor, k: Tensor, v: Tensor, a: Tensor, b: Tensor
     ) -> tuple[Tensor | None, dict[int, Tensor]]:
         """Also returns every part's M."""
-        heads, keys, values = *k.shape[2:], v.shape[3]
+        heads, keys, values = k.shape[2], k.shape[3], v.shape[3]
         own = k.new_zeros(len(self.parts), heads, keys, keys + values, dtype=torch.float32)
         for part, entry in zip(self.parts, own, strict=True):
             if part.after == 0:
                 continue
-            decay, key, value, *low_rank = self.tokens_of(part.last, w, k, v, a, b)
-            entry[..., keys:] = self.last_state(decay, key, value, *low_rank, None)
+            decay, key, value, reads, writes = self.tokens_of(part.last, w, k, v, a, b)
+            entry[..., keys:] = self.last_state(decay, key, value, reads, writes, None)
             if part.before > 0 and part.first == part.last:
                 identity = torch.eye(keys, device=k.device, dtype=torch.float32).expand(1, heads, keys, keys)
-                entry[..., :keys] = self.last_state(decay, key, torch.zeros_like(key), *low_rank, identity)
+                entry[..., :keys] = self.last_state(decay, key, torch.zeros_like(key), reads, writes, identity)
         entries = self.gathered(own)
         maps = {position: entry[..., :keys] for position, entry in entries.items()}
         if not any(part.before for part in self.parts):
