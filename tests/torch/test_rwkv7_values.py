@@ -25,13 +25,6 @@ def repeating(period, first=0):
     return [*tokens(at.where(at < first, at % period), decay=0.002)[:6], torch.zeros(1, 1, 64, 64, device=DEVICE)]
 
 
-def nearly_one_token():
-    """With cosines of about 0.92."""
-    r, w, k, v, kk, a = (normal(1, 1, 1, 64) + 0.3 * normal(1, TOKENS, 1, 64) for _ in range(6))
-    kk = normalize(kk, dim=-1)
-    return [r, -0.6 * (2 * w).sigmoid(), k, v, -kk, kk * a.sigmoid(), torch.zeros(1, 1, 64, 64, device=DEVICE)]
-
-
 def with_decay(w, has_low_rank=True):
     r, old, k, v, a, b, state = tokens()
     return [r, torch.full_like(old, w), k, v, a * has_low_rank, b * has_low_rank, state]
@@ -53,7 +46,6 @@ def with_outlier():
 INPUTS = {
     "one_token": lambda: repeating(1),
     "half_padded": lambda: repeating(1, first=TOKENS // 2),
-    "nearly_one_token": nearly_one_token,
     "three_tokens": lambda: repeating(3),
     "just_steep": lambda: with_decay(-0.7),
     "steep": lambda: with_decay(-30),
@@ -116,3 +108,16 @@ def test_under_batch_invariance_hard_neighbours_change_no_bit(make):
     with warpgauge.batch_invariant():
         pairs = zip(results(function, own, d_o[:1]), results(function, batch, d_o), strict=True)
         assert all(torch.equal(alone, batched[:1]) for alone, batched in pairs)
+
+
+@pytest.mark.parametrize(("noise_in_values", "has_two_parts"), [(0.3, True), (30, False)])
+def test_values_that_are_alike_get_two_parts_backwards_and_keys_do_not(noise_in_values, has_two_parts):
+    r, k, kk, v = (normal(1, 1, 1, 64) + noise * normal(1, TOKENS, 1, 64) for noise in (0.3, 0.3, 0.3, noise_in_values))
+    kk, d_o = normalize(kk, dim=-1), normal(*v.shape)
+    inputs = [r, tokens()[1], k, v, -kk, kk / 2]
+    got, want = (
+        results(lambda x, exact=exact: warpgauge.chunk_rwkv7(*x, recurrent=exact)[0], inputs, d_o)[1].float()
+        for exact in (False, True)
+    )
+    # Results that are exact enough round to nearly the same bf16 numbers.
+    assert ((got - want).norm() < 4e-4 * want.norm()) == has_two_parts
