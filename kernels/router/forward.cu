@@ -1,10 +1,16 @@
 #include "router/keyed_kernel.cuh"
+#include "router/lane_kernel.cuh"
 #include "router/plain_kernel.cuh"
 #include "router/warp_kernel.cuh"
 
 namespace warpgauge {
 namespace router {
 namespace {
+
+template <class T, bool kBiased, RouterScore kScore>
+auto keyed_kernel_for(const Plan& plan) {
+  return plan.kernel == Plan::Kernel::lane ? lane_kernel<T, kBiased, kScore> : keyed_kernel<T, kBiased, kScore>;
+}
 
 template <class T>
 auto kernel_for(const Problem& p) {
@@ -16,14 +22,13 @@ auto kernel_for(const Problem& p) {
       return plan.full ? warp_kernel<T, kSlots, true, true> : warp_kernel<T, kSlots, true>;
     });
   }
-  if (plan.kernel == Plan::Kernel::keyed) {
-    using enum RouterScore;
-    const RouterScore score = p.args.gate.score;
-    if (p.args.bias == nullptr) return keyed_kernel<T, false>;
-    if (score == softmax) return keyed_kernel<T, true, softmax>;
-    return score == sigmoid ? keyed_kernel<T, true, sigmoid> : keyed_kernel<T, true, sqrt_softplus>;
-  }
-  return with_slots<kMostPlainSlots>(plan.slots, [&]<int kSlots>() { return plain_kernel<T, kSlots>; });
+  if (plan.kernel == Plan::Kernel::plain)
+    return with_slots<kMostPlainSlots>(plan.slots, [&]<int kSlots>() { return plain_kernel<T, kSlots>; });
+  using enum RouterScore;
+  if (p.args.bias == nullptr) return keyed_kernel_for<T, false, softmax>(plan);
+  if (p.args.gate.score == softmax) return keyed_kernel_for<T, true, softmax>(plan);
+  return p.args.gate.score == sigmoid ? keyed_kernel_for<T, true, sigmoid>(plan)
+                                      : keyed_kernel_for<T, true, sqrt_softplus>(plan);
 }
 
 Status check_groups(const RouterForward& args) {

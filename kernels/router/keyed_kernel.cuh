@@ -1,4 +1,4 @@
-// The gate of many rows with a bias, groups or anything else, and a few lanes per row.
+// The gate of many long rows with a bias, groups or anything else, and a few lanes per row.
 //
 // The row's logits go to shared memory. One pass over each group's keys keeps only the best of every quad, and the
 // group's two best. A shortlist then picks among the quads of the groups that stay, and only its few keys are worked
@@ -43,7 +43,7 @@ class KeyedRow {
  private:
   using Quad = select::Shortlist::Quad;
 
-  __device__ int group_at(int position) const { return position * plan_.reciprocal >> KeyedPlan::kReciprocalBits; }
+  __device__ int group_at(int position) const { return position * plan_.reciprocal >> kReciprocalBits; }
   __device__ int first_col_of(int group) const { return group * p_.plan.group_size & ~3; }
   __device__ int column_of(int position) const {
     if (plan_.is_regular) return position;
@@ -204,7 +204,7 @@ class KeyedRow {
   Scorer scorer_;
 };
 
-template <class T, bool kBiased, RouterScore kScore = RouterScore::softmax>
+template <class T, bool kBiased, RouterScore kScore>
 __global__ void __launch_bounds__(kKeyedThreads) keyed_kernel(const __grid_constant__ Problem p) {
   KeyedRow<T, kBiased, kScore>(p).run();
 }

@@ -24,7 +24,7 @@ struct Seat {
 // Whether all lanes help to write the results, or only each row's first.
 template <int kSlots>
 __device__ bool is_shared_out(const Problem& p) {
-  return kSlots > select::kMostDirectSlots && !p.packed;
+  return kSlots > select::kMostDirectSlots && p.plan.staging.takes_results && !p.packed;
 }
 
 // `values` are the logits of `ids`. Only those of a row's first lane count.

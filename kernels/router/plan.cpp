@@ -37,33 +37,74 @@ Status plan_warp(const RouterForward& args, Plan& plan) {
   return plan.run <= select::kMostPerLane ? Status{} : unsupported("these groups do not fit a warp");
 }
 
+bool is_stageable(const RouterGate& gate) {
+  return gate.x_stride == gate.cols && select::can_stage(gate.x, int64_t{gate.cols} * size_of(gate.dtype));
+}
+
+bool has_whole_bias(const RouterForward& args) {
+  return args.bias == nullptr || (args.gate.cols % 4 == 0 && aligned_to(16, args.bias));
+}
+
+// The most columns of other groups that precede a group in its first quad.
+int most_lead(int groups, int size) { return groups == 1 || size % 4 == 0 ? 0 : size % 2 == 0 ? 2 : 3; }
+
+select::Staging staging_for(const RouterGate& gate, int lane_shift) {
+  return select::staging_for(gate.x, gate.dtype, gate.cols, gate.k, sizeof(float) + sizeof(int32_t), lane_shift);
+}
+
 Status plan_plain(const RouterForward& args, const Device& device, Plan& plan) {
   const RouterGate& gate = args.gate;
-  if (is_keyed(args) || gate.k > kMostPlainSlots || gate.x_stride != gate.cols ||
-      !select::can_stage(gate.x, int64_t{gate.cols} * size_of(gate.dtype)))
+  if (is_keyed(args) || gate.k > kMostPlainSlots || !is_stageable(gate))
     return unsupported("the plain variant takes dense rows of at most 2 KB, k up to 16, and neither bias nor groups");
   plan.lane_shift = select::network_lane_shift(gate.dtype, gate.rows, gate.cols, plan.slots, true, device);
-  plan.staging = select::staging_for(gate.x, gate.dtype, gate.cols, gate.k, plan.lane_shift);
+  plan.staging = staging_for(gate, plan.lane_shift);
   plan.grid = grid_for(gate.rows, plan.lane_shift, plan.staging.pitch);
   return {};
+}
+
+Status plan_lane(const RouterForward& args, const Device& device, Plan& plan) {
+  const RouterGate& gate = args.gate;
+  if (std::max(gate.k, args.groups_kept) > kMostPlainSlots || !is_stageable(gate) || !has_whole_bias(args))
+    return unsupported(
+        "the lane variant takes dense rows of at most 2 KB, k and groups_kept up to 16, and a bias in quads");
+  LanePlan& lane = plan.lane;
+  const int lead = most_lead(args.groups, plan.group_size), row_bytes = gate.cols * size_of(gate.dtype);
+  lane.group_quads = static_cast<int>(ceil_div(lead + plan.group_size, 4));
+  lane.reciprocal = ceil_div(1 << kReciprocalBits, 4 * lane.group_quads);
+  lane.splits_quads = lead > 0;
+  const int kept_quads = args.groups_kept * lane.group_quads;
+  const int surely_filled = args.groups_kept * static_cast<int>(ceil_div(plan.group_size, 4));
+  lane.narrows = 2 * surely_filled >= (args.groups > 1 ? kLaneKeptQuadsOfTwo : kLaneQuadsOfTwo) * gate.k;
+  lane.finalists = lane.narrows ? gate.k : kept_quads;
+  const auto padded = [](int count) { return static_cast<int>(round_up(count, select::kGroup)); };
+  lane.merits = padded(std::max(args.groups * lane.group_quads, 4 * lane.finalists));
+  if (device.hopper && aligned_to(16, gate.x))
+    lane.rows_ahead = static_cast<int>(round_up(kLaneLeadBytes / row_bytes, kWarp));
+  plan.staging = staging_for(gate, 0);
+  // Any odd number of vectors keeps the lanes' banks apart.
+  plan.staging.pitch =
+      16 * static_cast<int>(std::max<int64_t>(padded(gate.cols) * size_of(gate.dtype) / 16, ceil_div(gate.k, 4)) | 1);
+  const int words = lane.merits + args.groups_kept + std::max(padded(args.groups), lane.finalists + gate.k);
+  plan.grid = grid_for(gate.rows, 0, plan.staging.pitch + 4 * words, kWarp);
+  return check_grid(plan.grid, device).ok() ? Status{} : unsupported("these groups are too many for the lane variant");
 }
 
 void plan_keyed(const RouterForward& args, const Device& device, Plan& plan) {
   const RouterGate& gate = args.gate;
   KeyedPlan& keyed = plan.keyed;
   const int size = plan.group_size, element = size_of(gate.dtype);
-  keyed.has_whole_bias = args.bias == nullptr || (gate.cols % 4 == 0 && aligned_to(16, args.bias));
+  keyed.has_whole_bias = has_whole_bias(args);
   keyed.is_regular = keyed.has_whole_bias && size % 4 == 0;
-  const int most_lead = args.groups == 1 || size % 4 == 0 ? 0 : size % 2 == 0 ? 2 : 3;
-  keyed.group_quads = static_cast<int>(ceil_div(most_lead + size, 4));
+  const int lead = most_lead(args.groups, size);
+  keyed.group_quads = static_cast<int>(ceil_div(lead + size, 4));
   keyed.is_coarse = keyed.group_quads * args.groups >= kLeastQuadsOfEach * gate.k &&
                     keyed.group_quads * args.groups_kept >= kLeastKeptQuadsOfEach * gate.k;
   if (keyed.is_coarse && keyed.has_whole_bias) {
-    keyed.first_inner = most_lead > 0 ? 1 : 0;
+    keyed.first_inner = lead > 0 ? 1 : 0;
     keyed.inner_quads = std::max(size / 4 - keyed.first_inner, 0);
   }
   keyed.costs = args.groups * keyed.group_quads * (keyed.is_coarse ? 1 : 4);
-  keyed.reciprocal = ceil_div(1 << KeyedPlan::kReciprocalBits, 4 * keyed.group_quads);
+  keyed.reciprocal = ceil_div(1 << kReciprocalBits, 4 * keyed.group_quads);
 
   const select::ShortlistNeeds needs{.x = gate.x,
                                      .stride_bytes = gate.x_stride * element,
@@ -90,6 +131,7 @@ Plan plan_variant(const RouterForward& args, const Tuning& tuning, const Device&
       .kernel = tuning.kernel, .group_size = args.gate.cols / args.groups, .slots = select::slots_for(args.gate.k)};
   if (tuning.kernel == Kernel::warp) plan.status = plan_warp(args, plan);
   if (tuning.kernel == Kernel::plain) plan.status = plan_plain(args, device, plan);
+  if (tuning.kernel == Kernel::lane) plan.status = plan_lane(args, device, plan);
   if (tuning.kernel == Kernel::keyed) plan_keyed(args, device, plan);
   if (plan.status.ok()) plan.status = launched(tuning.name);
   return plan;
@@ -111,7 +153,8 @@ Plan plan(const RouterForward& args, const Device& device) {
   for (const Tuning& tuning : kTunings) {
     if (tuning.kernel == Kernel::warp && !few) continue;
     chosen = plan_variant(args, tuning, device);
-    if (chosen.status.ok()) break;
+    const bool is_crowded = tuning.kernel == Kernel::lane && chosen.grid.shared_bytes > kWarp * kMostLaneBytes;
+    if (chosen.status.ok() && !is_crowded) break;
   }
   return chosen;
 }

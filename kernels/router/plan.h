@@ -9,9 +9,19 @@ namespace warpgauge::router {
 inline constexpr int kThreads = 128;
 inline constexpr int kMostPlainSlots = 16;
 inline constexpr int kKeyedThreads = 64;
+inline constexpr int kReciprocalBits = 22;
+
+struct LanePlan {
+  int group_quads = 0;        // The most that a group touches.
+  unsigned reciprocal = 0;    // Of their columns, rounded up.
+  bool splits_quads = false;  // Some belong to several groups.
+  bool narrows = false;       // The finalists are the k best quads, not all that stay.
+  int finalists = 0;
+  int merits = 0;      // That a lane has room for.
+  int rows_ahead = 0;  // Which a block fetches into L2 for a later one.
+};
 
 struct KeyedPlan {
-  static constexpr int kReciprocalBits = 22;
   select::ShortlistPlan shortlist;
   bool has_whole_bias = false;  // It can be loaded in quads.
   bool is_regular = false;      // So can every group, and positions are columns.
@@ -24,7 +34,7 @@ struct KeyedPlan {
 };
 
 struct Plan {
-  enum class Kernel { warp, plain, keyed };
+  enum class Kernel { warp, plain, lane, keyed };
   Status status;  // Its detail names the variant.
   Kernel kernel = Kernel::keyed;
   Grid grid;
@@ -35,9 +45,10 @@ struct Plan {
   int run = 0;          // Columns of a lane.
   bool ragged = false;  // Loads must take one element at a time.
   bool full = false;    // Not ragged, and a column for every slot of every lane.
-  // Of the plain kernel.
+  // Of the plain and lane kernels.
   int lane_shift = 0;  // 2^lane_shift lanes share a row.
   select::Staging staging;
+  LanePlan lane;
   KeyedPlan keyed;
 };
 

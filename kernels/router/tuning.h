@@ -11,12 +11,22 @@ struct Tuning {
 };
 
 // The first that takes a case gets it.
-inline constexpr Tuning kTunings[] = {
-    {"warp", Plan::Kernel::warp}, {"plain", Plan::Kernel::plain}, {"keyed", Plan::Kernel::keyed}};
+inline constexpr Tuning kTunings[] = {{"warp", Plan::Kernel::warp},
+                                      {"plain", Plan::Kernel::plain},
+                                      {"lane", Plan::Kernel::lane},
+                                      {"keyed", Plan::Kernel::keyed}};
 
 // Rows of a multiprocessor. A warp for each does the most work in the fewest steps, which pays while all of them run at
 // once. The plain kernel's short networks take over soonest.
 inline constexpr int kMostQuickWarpRows = 32, kMostWarpRows = 96, kMostQuickPlainK = 8;
+
+// Of a lane that has a row to itself. More would leave shared memory for too few warps.
+inline constexpr int kMostLaneBytes = 1000;
+// Choosing among the quads first pays from so many for every two that are chosen; sooner if groups need their keys
+// anyway.
+inline constexpr int kLaneQuadsOfTwo = 5, kLaneKeptQuadsOfTwo = 3;
+// Ahead of the running blocks: about what they take in DRAM's latency.
+inline constexpr int kLaneLeadBytes = 2 << 20;
 
 // Working quads out again pays only if there are several times as many as are chosen.
 inline constexpr int kLeastQuadsOfEach = 3, kLeastKeptQuadsOfEach = 2;

@@ -31,14 +31,15 @@ bool can_stage(const void* x, int64_t row_bytes) {
   return row_bytes <= kMostStagedRowBytes && row_bytes % 4 == 0 && aligned_to(4, x);
 }
 
-Staging staging_for(const void* x, DType dtype, int cols, int k, int lane_shift) {
+Staging staging_for(const void* x, DType dtype, int cols, int k, int result_bytes, int lane_shift) {
   const int row_bytes = cols * size_of(dtype);
   int unit = 16;
   while (row_bytes % unit != 0 || !aligned_to(unit, x)) unit /= 2;
   const int vectors = static_cast<int>(std::max(round_up(cols, kGroup) * size_of(dtype) / 16, ceil_div(k, 4)));
   return {.pitch = pitch_of(vectors, lane_shift),
           .unit = unit,
-          .reciprocal = static_cast<int>(ceil_div(1 << Staging::kReciprocalBits, row_bytes / unit))};
+          .reciprocal = static_cast<int>(ceil_div(1 << Staging::kReciprocalBits, row_bytes / unit)),
+          .takes_results = k * k * result_bytes > kMostDirectWrites * row_bytes};
 }
 
 // Fewer lanes do less merging. More lanes shorten each one's work, which matters until the chip is full.

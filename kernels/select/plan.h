@@ -15,14 +15,15 @@ inline constexpr int kMostRunThreads = 1024;
 // How dense rows are copied to shared memory.
 struct Staging {
   static constexpr int kReciprocalBits = 24;
-  int pitch = 0;       // Bytes between rows there, or 0 to read them in place.
-  int unit = 0;        // Bytes of one copy.
-  int reciprocal = 0;  // Of the units in a row, rounded up.
+  int pitch = 0;               // Bytes between rows there, or 0 to read them in place.
+  int unit = 0;                // Bytes of one copy.
+  int reciprocal = 0;          // Of the units in a row, rounded up.
+  bool takes_results = false;  // Those that fill no whole vectors leave through shared memory too.
 };
 
 bool can_stage(const void* x, int64_t row_bytes);
-// A row's place also has room for k results of four bytes.
-Staging staging_for(const void* x, DType dtype, int cols, int k, int lane_shift);
+// A row's place also has room for k results of four bytes. `result_bytes` are those of a value and its index.
+Staging staging_for(const void* x, DType dtype, int cols, int k, int result_bytes, int lane_shift);
 // How many lanes the sorting networks give a row, as a power of two.
 int network_lane_shift(DType dtype, int64_t rows, int cols, int slots, bool staged, const Device& device);
 constexpr int slots_for(int64_t count) { return count <= 4 ? 4 : static_cast<int>(next_power_of_two(count)); }

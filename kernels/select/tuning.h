@@ -16,6 +16,10 @@ inline constexpr int kInPlaceDoublingBytes[] = {64, 320, 1024, 4096};
 // Until a multiprocessor has so many threads, more lanes for a row shorten the call.
 inline constexpr int kBusyNetworkThreads = 256;
 
+// Each of a lane's k stores sends all of its row's sectors to L2. Up to so many times the row's own bytes, that is
+// hidden behind the selection.
+inline constexpr int kMostDirectWrites = 3;
+
 // With fewer cells, a shortlist's limit is so loose that its list often overflows.
 inline constexpr int kCellsOfEachChosen = 4;
 

@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(256)
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) values.of[i] = valid ? weights[i] * scale : 0.0F;
 
-  if (kSlots > kMostDirectSlots && is_staged && !p.packed) {
+  if (kSlots > kMostDirectSlots && is_staged && plan.staging.takes_results && !p.packed) {
     const auto write = [&](const auto& own, auto* to) {
       write_rows(plan.staging, own_row(), plan.lane_shift, own, args.k, row, args.rows, to);
     };

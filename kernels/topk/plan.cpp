@@ -50,7 +50,8 @@ Plan plan_network(const TopkForward& args, const Tuning& tuning, const Device& d
     plan.bits = shares ? Bits::in_shared_memory : Bits::in_registers;
     plan.tile_bytes = shares ? bit_tile_bytes(args.cols, rows_per_block) : 0;
   }
-  if (staged) plan.staging = staging_for(args.x, args.dtype, args.cols, args.k, plan.lane_shift);
+  if (staged)
+    plan.staging = staging_for(args.x, args.dtype, args.cols, args.k, size_of(args.dtype) + 2, plan.lane_shift);
   grid.shared_bytes = plan.tile_bytes + plan.staging.pitch * rows_per_block;
   if (device.hopper && is_long && aligned_to(16, args.x))
     plan.rows_ahead = static_cast<int>(round_up(kLeadBytes / row_bytes, rows_per_block));

@@ -134,6 +134,7 @@ void __stwb(T* at, T value) {
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __popcll(uint64_t bits) { return std::popcount(bits); }
 inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
+inline int __clz(int bits) { return std::countl_zero(static_cast<unsigned>(bits)); }
 inline unsigned __umulhi(unsigned one, unsigned other) { return uint64_t{one} * other >> 32; }
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
   return (uint64_t{high} << 32 | low) << std::min(shift, 32U) >> 32;
