@@ -28,7 +28,9 @@ class KeyGradients {
   __device__ KeyGradients(Exchange<S>& exchange, const Lanes<S::kSize>& lanes, int warp)
       : exchange_(exchange), lanes_(lanes), warp_(warp) {
     Square triangle, dots;
-#pragma unroll 4
+    // Two blocks with two-part operands share a multiprocessor, and have no registers to load further ahead.
+    [[maybe_unused]] constexpr int kAtOnce = S::kSize == 64 && S::kParts == 2 ? 2 : 4;
+#pragma unroll kAtOnce
     for (int block = 0; block < S::kBlocks; ++block) {
       const Op state = right(exchange.state[block][warp]), dz = right(exchange.dz[block][warp]),
                dx = left(exchange.dx[block]), u = left(exchange.u[block]);
