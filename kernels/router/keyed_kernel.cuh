@@ -1,4 +1,4 @@
-// The gate of many long rows with a bias, groups or anything else, and a few lanes per row.
+// The gate of many rows with a bias, groups or anything else, and a few lanes per row.
 //
 // The row's logits go to shared memory. One pass over each group's keys keeps only the best of every quad, and the
 // group's two best. A shortlist then picks among the quads of the groups that stay, and only its few keys are worked

@@ -4,8 +4,8 @@
 // quads of the groups that stay, and only those finalists are worked out again.
 #pragma once
 
+#include "router/lane_choice.cuh"
 #include "router/plain_kernel.cuh"
-#include "select/lane_selection.cuh"
 
 namespace warpgauge::router {
 
@@ -33,21 +33,19 @@ class LaneRow {
       keep_groups();
     else if (plan_.narrows)
       weigh_quads<false>(0, plan_.group_quads, merits_);
-    if (plan_.narrows) select::choose({merits_, p_.args.groups_kept * plan_.group_quads, gate_.k, finalists(), true});
+    if (plan_.narrows) choose({merits_, p_.args.groups_kept * plan_.group_quads, gate_.k, finalists(), true});
     weigh_finalists();
-    select::choose({merits_, 4 * plan_.finalists, gate_.k, chosen(), false});
-    select::with_lane_slots(gate_.k, [&]<int kSlots>() { write_chosen<kSlots>(); });
+    choose({merits_, 4 * plan_.finalists, gate_.k, chosen(), false});
+    with_lane_slots(gate_.k, [&]<int kSlots>() { write_chosen<kSlots>(); });
   }
 
  private:
-  using Words = select::LaneWords;
-
   __device__ bool is_grouped() const { return p_.args.groups > 1; }
-  __device__ Words kept_groups() const { return merits_.from(plan_.merits); }
+  __device__ LaneWords kept_groups() const { return merits_.from(plan_.merits); }
   // The last two take the place of the first.
-  __device__ Words group_merits() const { return kept_groups().from(p_.args.groups_kept); }
-  __device__ Words finalists() const { return group_merits(); }
-  __device__ Words chosen() const { return finalists().from(plan_.finalists); }
+  __device__ LaneWords group_merits() const { return kept_groups().from(p_.args.groups_kept); }
+  __device__ LaneWords finalists() const { return group_merits(); }
+  __device__ LaneWords chosen() const { return finalists().from(plan_.finalists); }
 
   // The larger, the better. A biased key is never -0, and has only one NaN.
   __device__ uint32_t merit_of(float key) const {
@@ -77,7 +75,7 @@ class LaneRow {
 
   // Of the quads of the group that starts at column `begin`. Returns the group's own key.
   template <bool kGrouped>
-  __device__ float weigh_quads(int begin, int quads, Words merits) const {
+  __device__ float weigh_quads(int begin, int quads, LaneWords merits) const {
     float first = -INFINITY, second = -INFINITY;
     in_batches<8>(quads, [&]<int kQuads>(int quad) {
       const int col = (begin & ~3) + 4 * quad;
@@ -108,14 +106,14 @@ class LaneRow {
     const int size = p_.plan.group_size, each = plan_.group_quads;
 #pragma unroll 1
     for (int group = 0; group < p_.args.groups; ++group) {
-      const Words merits = merits_.from(group * each);
+      const LaneWords merits = merits_.from(group * each);
       merits[each - 1] = 0;  // For a group that touches one quad less than others.
       group_merits()[group] = merit_of(weigh_quads<true>(group * size, ((group * size & 3) + size + 3) >> 2, merits));
     }
-    select::choose({group_merits(), p_.args.groups, p_.args.groups_kept, kept_groups(), true});
+    choose({group_merits(), p_.args.groups, p_.args.groups_kept, kept_groups(), true});
 #pragma unroll 1
     for (int place = 0; place < p_.args.groups_kept && plan_.narrows; ++place) {
-      const Words from = merits_.from(kept_groups()[place] * each), to = merits_.from(place * each);
+      const LaneWords from = merits_.from(kept_groups()[place] * each), to = merits_.from(place * each);
       in_batches<8>(each, [&]<int kQuads>(int quad) {
         uint32_t moved[kQuads];
 #pragma unroll
@@ -169,7 +167,7 @@ class LaneRow {
     float logits[kSlots];
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) {
-      const unsigned place = i < gate_.k ? chosen()[i] : 0;
+      const unsigned place = is_slot_used<kSlots>(i, gate_.k) ? chosen()[i] : 0;
       ids[i] = finalists()[place / 4] + place % 4;
       logits[i] = x_[ids[i]];
     }
@@ -181,7 +179,7 @@ class LaneRow {
   const LanePlan& plan_;
   const Seat seat_;
   const T* const x_;
-  const Words merits_;
+  const LaneWords merits_;
   Scorer scorer_;
 };
 

@@ -37,7 +37,7 @@ __device__ void write_gate(const Problem& p, const Seat& seat, const Scorer& sco
   scorer.apply(values);
   float sum = 0;
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) sum += i < gate.k ? values[i] : 0;
+  for (int i = 0; i < kSlots; ++i) sum += select::is_slot_used<kSlots>(i, gate.k) ? values[i] : 0;
   const float factor = p.factor(sum);
   select::Packed<float, kSlots> weights;
   select::Packed<int, kSlots> chosen;

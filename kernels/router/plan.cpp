@@ -126,6 +126,12 @@ void plan_keyed(const RouterForward& args, const Device& device, Plan& plan) {
   plan.grid = grid_for(gate.rows, shift, keyed.shortlist.pitch, kKeyedThreads);
 }
 
+bool suits_lanes(const RouterForward& args, const Plan& lanes, const Device& device) {
+  const int64_t bytes = lanes.grid.shared_bytes / kWarp;
+  return bytes <= (args.groups > 1 ? kMostGroupedLaneBytes : kMostLaneBytes) &&
+         args.gate.rows >= kLeastRowsOfALaneByte * bytes * device.multiprocessors;
+}
+
 Plan plan_variant(const RouterForward& args, const Tuning& tuning, const Device& device) {
   Plan plan{
       .kernel = tuning.kernel, .group_size = args.gate.cols / args.groups, .slots = select::slots_for(args.gate.k)};
@@ -153,8 +159,7 @@ Plan plan(const RouterForward& args, const Device& device) {
   for (const Tuning& tuning : kTunings) {
     if (tuning.kernel == Kernel::warp && !few) continue;
     chosen = plan_variant(args, tuning, device);
-    const bool is_crowded = tuning.kernel == Kernel::lane && chosen.grid.shared_bytes > kWarp * kMostLaneBytes;
-    if (chosen.status.ok() && !is_crowded) break;
+    if (chosen.status.ok() && (tuning.kernel != Kernel::lane || suits_lanes(args, chosen, device))) break;
   }
   return chosen;
 }

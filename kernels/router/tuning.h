@@ -20,8 +20,11 @@ inline constexpr Tuning kTunings[] = {{"warp", Plan::Kernel::warp},
 // once. The plain kernel's short networks take over soonest.
 inline constexpr int kMostQuickWarpRows = 32, kMostWarpRows = 96, kMostQuickPlainK = 8;
 
-// Of a lane that has a row to itself. More would leave shared memory for too few warps.
-inline constexpr int kMostLaneBytes = 1000;
+// Of a lane that has a row to itself. More would leave shared memory for too few warps. Groups cost the keyed kernel
+// more.
+inline constexpr int kMostLaneBytes = 800, kMostGroupedLaneBytes = 900;
+// Of a multiprocessor. Such a lane takes long over its row, which only several waves of blocks hide.
+inline constexpr int kLeastRowsOfALaneByte = 1;
 // Choosing among the quads first pays from so many for every two that are chosen; sooner if groups need their keys
 // anyway.
 inline constexpr int kLaneQuadsOfTwo = 5, kLaneKeptQuadsOfTwo = 3;

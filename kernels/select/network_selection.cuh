@@ -147,9 +147,12 @@ __device__ void write_rows(const Staging& staging, char* own_row, int lane_shift
   const int above = lane_id() >> lane_shift;
   To* const dense = reinterpret_cast<To*>(own_row - above * staging.pitch);
   __syncwarp();
+  if (lane_id() == above << lane_shift) {
+    To* const results = dense + above * k;
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) {
-    if (i < k && lane_id() == above << lane_shift) dense[above * k + i] = own.of[i];
+    for (int i = 0; i < kSlots; ++i) {
+      if (is_slot_used<kSlots>(i, k)) results[i] = own.of[i];
+    }
   }
   __syncwarp();
   const int count = k * max(min(int64_t{kWarp >> lane_shift}, rows - (row - above)), int64_t{0});

@@ -14,6 +14,12 @@ auto with_slots(int slots, Body body) {
   return body.template operator()<kMost>();
 }
 
+// Slots are the fewest that hold k, so the compiler knows this of over half.
+template <int kSlots>
+__device__ bool is_slot_used(int slot, int k) {
+  return slot <= (kSlots > 4 ? kSlots / 2 : 0) || slot < k;
+}
+
 template <class Key>
 __device__ __forceinline__ void order(Key& high, Key& low) {
   const Key larger = high > low ? high : low;

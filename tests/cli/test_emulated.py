@@ -53,6 +53,13 @@ def test_a_shortlist_that_ties_overfill_is_tightened():
     assert counts(emulated("validate", "--op", "topk_fwd", *topk, *values)) == (16, 0, 0)
 
 
+def test_a_lane_routes_a_row_whatever_its_groups_and_values():
+    case = ["--rows", 35, "--cols", "48,152", "--k", "1,7,12", "--groups", 8, "--groups-kept", "2,8", "--bias", "0,1"]
+    kinds = ["--score", "softmax,sqrt_softplus", "--values", "normal,ties,bits_apart,masked,some_nan"]
+    run = ["--dtype", "bf16,fp32", "--impl", "tuned", "--variant", "lane", "--once"]
+    assert counts(emulated("validate", "--op", "router_fwd", *case, *kinds, *run)) == (480, 0, 0)
+
+
 def test_narrow_sse_rows_share_a_warp_even_in_the_last_block():
     case = ["--batch", 1, "--tokens", 37, "--heads", 1, "--head-dim", "8,64,136", "--partitions", "4,11"]
     run = ["--impl", "tuned", "--variant", "halves,quarters,eighths", "--once"]

@@ -229,6 +229,17 @@ TEST(Plans, SsePrefetchesOnlyForBlocksThatTakeARowAtOnce) {
   for (const int heads : {25, 96}) EXPECT_EQ(ahead(heads), 0);
 }
 
+TEST(Plans, RouterGivesARowOneLaneOnlyIfRowsAreShortAndMany) {
+  const auto has_one_lane = [](int64_t rows, int cols) {
+    const RouterGate gate{.rows = rows, .cols = cols, .k = 8, .x = memory, .x_stride = cols};
+    const RouterForward args{.gate = gate, .bias = reinterpret_cast<float*>(memory), .groups = 1, .groups_kept = 1};
+    return router::plan(args, h100()).kernel == router::Plan::Kernel::lane;
+  };
+  EXPECT_TRUE(has_one_lane(262144, 160));
+  EXPECT_FALSE(has_one_lane(262144, 384));
+  EXPECT_FALSE(has_one_lane(16384, 160));
+}
+
 TEST(Plans, RouterDropsItsBoundsChecksOnlyForFullAlignedRows) {
   const auto full = [](int cols, int groups, int offset) {
     const RouterGate gate{.rows = 16, .cols = cols, .k = 8, .x = memory + offset, .x_stride = cols};

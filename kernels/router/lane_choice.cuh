@@ -6,7 +6,10 @@
 
 #include "select/network_selection.cuh"
 
-namespace warpgauge::select {
+namespace warpgauge::router {
+
+using select::is_slot_used;
+using select::kGroup;
 
 // A lane's words in dynamic shared memory. They all lie in one bank, so the lanes may read any places at once.
 struct LaneWords {
@@ -18,7 +21,7 @@ struct LaneWords {
   __device__ LaneWords from(int place) const { return {first_byte + 4 * kWarp * place}; }
 };
 
-// No merit is 0 but that of a place which must not be chosen. There is room for up to a multiple of kGroup.
+// The merits have room up to a multiple of kGroup. 0 marks a place that must not be chosen.
 struct LaneChoice {
   LaneWords merits;
   int count;
@@ -44,31 +47,33 @@ __device__ bool choose_by_networks(const LaneChoice& choice, int (&places)[kSlot
   constexpr int kBatch = kSlots < kGroup ? kSlots : kGroup;
   const LaneWords merits = choice.merits;
   const uint32_t place_bits = UINT32_MAX >> __clz((choice.count - 1) | (kGroup - 1));
-  Best<uint32_t, kSlots> best(0);
-#pragma unroll 1
-  for (int first = 0; first < choice.count; first += kGroup) {
+  select::Best<uint32_t, kSlots> best(0);
+  const auto offer = [&](int first, bool is_first) {
 #pragma unroll
     for (int start = 0; start < kGroup; start += kBatch) {
       uint32_t batch[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) batch[i] = (merits[first + start + i] | place_bits) ^ (first + start + i);
-      best.offer(batch, false);
+      best.offer(batch, is_first && start == 0);
     }
-  }
-  uint32_t whole[kSlots], least = UINT32_MAX, best_left = 0;
-  bool is_right = true;
+  };
+  offer(0, true);
+#pragma unroll 1
+  for (int first = kGroup; first < choice.count; first += kGroup) offer(first, false);
+  uint32_t whole[kSlots], least = UINT32_MAX, disorder = 0, best_left = 0;
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) whole[i] = merits[places[i] = ~best.keys[i] & place_bits & (i < choice.k ? ~0 : 0)];
+  for (int i = 0; i < kSlots; ++i) whole[i] = merits[places[i] = ~best.keys[i] & place_bits];
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) {
-    if (i < choice.k) is_right &= whole[i] <= least, least = whole[i], merits[places[i]] = 0;
+    if (is_slot_used<kSlots>(i, choice.k))
+      least = min(least, whole[i]), disorder |= least ^ whole[i], merits[places[i]] = 0;
   }
 #pragma unroll 2
   for (int first = 0; first < choice.count; first += kGroup) {
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) best_left = max(best_left, merits[first + i]);
   }
-  if (is_right && best_left <= least) return true;
+  if (disorder == 0 && best_left <= least) return true;
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) merits[places[i]] = whole[i];
   return false;
@@ -98,18 +103,18 @@ __device__ __attribute__((noinline)) inline void choose(LaneChoice choice) {
     if (!choose_by_networks(choice, places)) {
       choose_by_rounds(choice);
 #pragma unroll
-      for (int i = 0; i < kSlots; ++i) places[i] = choice.chosen[i < choice.k ? i : 0];
+      for (int i = 0; i < kSlots; ++i) places[i] = choice.chosen[is_slot_used<kSlots>(i, choice.k) ? i : 0];
     }
     if (choice.by_place) {
 #pragma unroll
-      for (int i = 0; i < kSlots; ++i) places[i] = i < choice.k ? -places[i] : INT32_MIN + 1;
-      sort<kSlots>(places);
+      for (int i = 0; i < kSlots; ++i) places[i] = is_slot_used<kSlots>(i, choice.k) ? -places[i] : -choice.count;
+      select::sort<kSlots>(places);
     }
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) {
-      if (i < choice.k) choice.chosen[i] = abs(places[i]);
+      if (is_slot_used<kSlots>(i, choice.k)) choice.chosen[i] = abs(places[i]);
     }
   });
 }
 
-}  // namespace warpgauge::select
+}  // namespace warpgauge::router
