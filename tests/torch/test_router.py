@@ -55,6 +55,16 @@ def test_routes_as_transformers_does(model):
     assert_close(ours, dense_with_gradient(*router(x.view(66, experts))[1:]), 1e-5)
 
 
+@pytest.mark.parametrize("k", [3, 8, 13])
+def test_logits_that_differ_in_their_last_bits_rank_exactly_in_a_large_batch(k):
+    steps = torch.randint(200, (100, 4, 16), dtype=torch.int32, generator=torch.Generator().manual_seed(k))
+    x = (torch.ones(1).view(torch.int32) + steps).view(torch.float32)
+    dropped = x.amax(-1).argsort(descending=True, stable=True)[:, 2:, None].expand(-1, -1, 16)
+    want = x.scatter(1, dropped, 0).flatten(1).argsort(descending=True, stable=True)[:, :k]
+    ids = warpgauge.route(x.flatten(1).repeat(800, 1).to(DEVICE), k, groups=4, groups_kept=2).ids
+    assert torch.equal(ids.long().cpu(), want.repeat(800, 1))
+
+
 @pytest.mark.parametrize(("tokens", "block"), [(0, 4), (1, 1), (37, 16), (3000, 64)])
 def test_the_block_layout(tokens, block):
     ids = warpgauge.route(normal(tokens, 60), 4, n_rows=tokens * 9 // 10).ids

@@ -110,7 +110,7 @@ def test_under_batch_invariance_hard_neighbours_change_no_bit(make):
         assert all(torch.equal(alone, batched[:1]) for alone, batched in pairs)
 
 
-@pytest.mark.parametrize(("noise_in_values", "has_two_parts"), [(0.3, True), (30, False)])
+@pytest.mark.parametrize(("noise_in_values", "has_two_parts"), [(0.3, True), (0.55, True), (30, False)])
 def test_values_that_are_alike_get_two_parts_backwards_and_keys_do_not(noise_in_values, has_two_parts):
     r, k, kk, v = (normal(1, 1, 1, 64) + noise * normal(1, TOKENS, 1, 64) for noise in (0.3, 0.3, 0.3, noise_in_values))
     kk, d_o = normalize(kk, dim=-1), normal(*v.shape)

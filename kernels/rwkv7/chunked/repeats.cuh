@@ -13,7 +13,7 @@ inline constexpr int kFewestTwins = 3;
 // Looser twins count if they are half of all pairs.
 inline constexpr float kLeastCommonCosine = 0.965F;
 // Gradients need less of the values: behind a GroupNorm, do is at right angles to what they have in common.
-inline constexpr float kLeastCommonValueCosine = 0.8F;
+inline constexpr float kLeastCommonValueCosine = 0.65F;
 inline constexpr int kPairs = kChunk * (kChunk - 1) / 2;
 
 // Rows of length 1. A row of zeros becomes NaN, which is nobody's twin.
