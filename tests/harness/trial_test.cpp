@@ -60,8 +60,12 @@ TEST(Trial, OneWrongElementAnywhereAlwaysFails) {
       const TensorSpec& spec = problem.outputs[random.between(0, std::ssize(problem.outputs) - 1)];
       const int64_t position = random.between(0, count_of(spec.shape) - 1);
       SCOPED_TRACE(op.name + ' ' + problem.label + ' ' + spec.name + ' ' + std::to_string(position));
-      const Result result =
-          try_with(problem, [&](const Call& call) { corrupt(call.outputs.at(spec.name).front(), position); });
+      // Among keys a few bits apart, the neighbouring expert may be as right.
+      const bool has_close_calls = spec.name == "ids" && problem.label.find("bits_apart") != std::string::npos;
+      const Result result = try_with(problem, [&](const Call& call) {
+        const View& output = call.outputs.at(spec.name).front();
+        has_close_calls ? store_element(output.at(position), output.type, -2) : corrupt(output, position);
+      });
       EXPECT_EQ(result.outcome, Outcome::fail);
       EXPECT_NE(result.detail.find(spec.name + '['), std::string::npos) << result.detail;
       if (round < 3) {

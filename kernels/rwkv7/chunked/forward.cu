@@ -6,6 +6,7 @@
 #include "rwkv7/chunked/consumer.cuh"
 #include "rwkv7/chunked/launch.cuh"
 #include "rwkv7/chunked/producer.cuh"
+#include "rwkv7/chunked/ptx.cuh"
 #include "rwkv7/chunked/repeats.cuh"
 
 namespace warpgauge::rwkv7::chunked {
@@ -130,7 +131,7 @@ __device__ __forceinline__ bool run_block(const Job& job, const Job& shared_job,
   // Each role asks for itself, so that the consumers' state takes no register of the producers. A backward call has its
   // second round for outliers.
   const auto stands = [&](bool saw_outlier) {
-    return S::kParts == 2 || job.filter.verdicts != nullptr || __syncthreads_or(saw_outlier) == 0;
+    return S::kParts == 2 || job.filter.verdicts != nullptr || !any_of_block(saw_outlier);
   };
   if (warp >= S::kConsumers && warp < S::kConsumers + producers)
     return stands(produce<S>(in, shared_job.p.in, sources, segment, 1, ring, warp - S::kConsumers, producers));
@@ -190,6 +191,10 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
     const bool one_part =
         job.filter.verdicts != nullptr ? !job.filter.is_second_round : !segment_repeats(p.in, segment);
     if (one_part && run_block<Shape<T, kSize, 1>>(job, shared_job, segment, states, task, false)) return;
+    if (one_part && threadIdx.x < job.slots[0]) {
+      auto& slot = dynamic_shared<Slot<Shape<T, kSize, 1>>>()[threadIdx.x];
+      retire(slot.full), retire(slot.free);
+    }
     __syncthreads();
     run_block_apart<Shape<T, kSize, 2>>(shared_job, one_part);
   } else {

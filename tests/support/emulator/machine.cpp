@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <random>
 #include <thread>
@@ -80,6 +81,7 @@ class Block {
     across_ = {threads};
     named_ = {};
     votes_ = {};
+    reserved.clear();
     for (int thread = 0; thread < threads; ++thread) {
       ++warps_[thread / kLanes].members;
       fibers_[thread].finished = false;
@@ -93,6 +95,9 @@ class Block {
     const char* guard = shared_memory + launch.shared_bytes;
     if (std::count(guard, guard + kSharedGuardBytes, kPoison) != kSharedGuardBytes)
       fail("a write past the end of shared memory");
+    for (const auto& [word, value] : reserved) {
+      if (*word != value) fail("a signal was overwritten before it was retired");
+    }
   }
 
   const Parcel* exchange(Collective kind, const void* value, size_t bytes) {
@@ -131,6 +136,8 @@ class Block {
 
   void sync_cluster() { wait_at(across_); }
   const Cluster& cluster() const { return *cluster_; }
+
+  std::map<const uint16_t*, uint16_t> reserved;
 
  private:
   static void live();
@@ -234,6 +241,8 @@ const Parcel* exchange(Collective kind, const void* value, size_t bytes) { retur
 void sync_named(int id, int threads) { block.sync_named(id, threads); }
 void wait_while_equal(const unsigned& word, unsigned value) { block.wait_while_equal(word, value); }
 bool sync_block(bool vote) { return block.sync(vote); }
+void reserve(const uint16_t& word) { block.reserved[&word] = word; }
+void release(const uint16_t& word) { block.reserved.erase(&word); }
 void sync_cluster() { block.sync_cluster(); }
 char* dynamic_shared() { return shared_memory; }
 

@@ -48,6 +48,9 @@ void sync_named(int id, int threads);
 void wait_while_equal(const unsigned& word, unsigned value);
 // Returns whether any thread gave true.
 bool sync_block(bool vote = false);
+// A part of a signal, which must keep its value until it is released or the block ends.
+void reserve(const uint16_t& word);
+void release(const uint16_t& word);
 void sync_cluster();
 
 char* dynamic_shared();

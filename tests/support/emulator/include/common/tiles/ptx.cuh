@@ -84,7 +84,11 @@ __attribute__((noinline)) void multiply_quarters(float2 (&sum)[4], const uint32_
 
 class Signal {
  public:
-  void expect_threads(int count) { phase_ = 0, expected_ = pending_ = count; }
+  void expect_threads(int count) {
+    phase_ = 0, expected_ = pending_ = count;
+    emulator::reserve(expected_);
+  }
+  void retire() { emulator::release(expected_); }
   void arrive() {
     if (--pending_ == 0) pending_ = expected_, phase_ ^= 1;
   }
