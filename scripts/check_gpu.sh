@@ -121,7 +121,8 @@ stage_racecheck() {
   sanitized racecheck --op topk_routing --rows 300 --cols 8192 --k 8 --impl tuned
   sanitized racecheck --op router --rows 3,9000 --cols 60,256 --impl tuned
   sanitized racecheck --op sse --batch 1 --tokens 1201 --heads 1,2,4,5 --head-dim 32 --partitions 2,40 --impl tuned
-  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay --impl tuned
+  sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay,outliers \
+    --impl tuned
   sanitized racecheck --op rwkv7_bwd --tokens 70 --heads 1 --head-dim 30,128,256 --dtype fp32 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 70 --heads 1 --head-dim 256 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 130 --heads 133 --impl tuned
@@ -139,6 +140,12 @@ stage_bench() {
     "$program" bench "$family" --impl tuned --sample --require-gpu --csv "$scratch/new.csv" --merge
     # shellcheck disable=SC2086
     "$program" bench "$family" ${small[$family]} --require-gpu --csv "$scratch/new.csv" --merge
+    if [[ $family == rwkv7 ]]; then
+      for size in "--batch 8 --tokens 4096" "--batch 1 --tokens 16384"; do
+        # shellcheck disable=SC2086
+        "$program" bench rwkv7_fwd $size --heads 64 --impl recurrent --sample --require-gpu --csv "$scratch/new.csv" --merge
+      done
+    fi
     echo "$family took $((SECONDS - start)) s"
   done
   refresh "$results.csv"

@@ -20,9 +20,9 @@ MARGIN, FLOOR = 1.5, 0.01
 
 def small_model():
     models = pytest.importorskip("fla.models")
-    return models.RWKV7ForCausalLM(models.RWKV7Config(hidden_size=WIDTH, num_hidden_layers=2, vocab_size=256)).to(
-        DEVICE
-    )
+    ranks = dict.fromkeys(f"{name}_low_rank_dim" for name in ("decay", "gate", "a", "v"))  # None follows the width.
+    config = models.RWKV7Config(hidden_size=WIDTH, num_hidden_layers=2, vocab_size=256, **ranks)
+    return models.RWKV7ForCausalLM(config).to(DEVICE)
 
 
 def switched():
