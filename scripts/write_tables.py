@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 Row = dict[str, str]
@@ -26,6 +27,7 @@ def read_rows(path: Path) -> list[Row]:
         return list(csv.DictReader(file))
 
 
+@cache
 def source_hashes() -> dict[str, str]:
     """By family, as the build works them out."""
     with tempfile.TemporaryDirectory() as folder:
@@ -35,23 +37,21 @@ def source_hashes() -> dict[str, str]:
         return dict(re.findall(r'family == "(\w+)"\) return "(\w+)"', output.read_text()))
 
 
-def refuse_outdated_rows() -> None:
-    hashes, complaints = source_hashes(), []
-    for path in sorted(RESULTS.glob("*.csv")):
-        tuned = [
-            (row["op"].partition("_")[0], row.get("source_hash")) for row in read_rows(path) if row["impl"] == "tuned"
-        ]
-        if outdated := sorted({family for family, digest in tuned if digest != hashes.get(family)}):
-            complaints.append(f"error: {path.name} has outdated rows of {', '.join(outdated)}")
-    if complaints:
-        sys.exit("\n".join([*complaints, "Refresh them as docs/results.md describes."]))
+def family_of(row: Row) -> str:
+    return row["op"].partition("_")[0]
+
+
+def outdated_families(path: Path) -> set[str]:
+    tuned = [row for row in read_rows(path) if row["impl"] == "tuned"]
+    return {family_of(row) for row in tuned if row.get("source_hash") != source_hashes().get(family_of(row))}
 
 
 def timed_cases(name: str) -> dict[Key, dict[str, Row]]:
     """The timed rows of each case that `tuned` passed, by implementation."""
     cases: dict[Key, dict[str, Row]] = defaultdict(dict)
+    outdated = outdated_families(RESULTS / name)
     for row in read_rows(RESULTS / name):
-        if row["time_us"]:
+        if row["time_us"] and family_of(row) not in outdated:
             cases[row["op"], row["case"], row["dtype"]][row["impl"]] = row
     return {key: rows for key, rows in cases.items() if "tuned" in rows}
 
@@ -123,19 +123,28 @@ def rewrite(path: Path, name: str, contents: str, heading: str = "") -> None:
     before, rest = path.read_text().split(opening)
     partial = path.with_suffix(".tmp")
     partial.write_text(
-        before + opening + (f"### {heading}\n\n" if heading else "") + contents + rest[rest.index(closing) :]
+        before
+        + opening
+        + (f"### {heading}\n\n" if heading and contents else "")
+        + contents
+        + rest[rest.index(closing) :]
     )
     partial.replace(path)
 
 
 def main() -> None:
-    refuse_outdated_rows()
     page = ROOT / "docs/results.md"
     rewrite(page, "standard cases", shares_table("h100.csv"), "Large standard cases")
     rewrite(page, "random shapes", shares_table("h100-sweep.csv"), "Random shapes")
     rewrite(page, "baselines", baselines_table(), "Baselines, on one small case")
     rewrite(page, "peers", peers_table(only_headlines=False), "Peers")
     rewrite(ROOT / "README.md", "headlines", peers_table(only_headlines=True))
+    if complaints := [
+        f"error: {path.name} has outdated rows of {', '.join(sorted(families))}"
+        for path in sorted(RESULTS.glob("*.csv"))
+        if (families := outdated_families(path))
+    ]:
+        sys.exit("\n".join([*complaints, "The tables leave them out. Refresh them as docs/results.md describes."]))
 
 
 if __name__ == "__main__":

@@ -38,9 +38,11 @@ def test_the_example_workflow_keeps_forks_off_the_gpu_runner():
 
 
 def test_tables_are_not_written_from_rows_of_other_kernels():
-    for folder in ("cmake", "kernels", "results", "scripts"):
+    for folder in ("cmake", "docs", "kernels", "results", "scripts"):
         shutil.copytree(ROOT / folder, folder)
+    shutil.copy(ROOT / "README.md", "README.md")
     with open("kernels/softmax/plan.cpp", "a") as source:
         source.write("// Another kernel.\n")
     done = subprocess.run([sys.executable, "scripts/write_tables.py"], capture_output=True, text=True)
     assert done.returncode == 1 and re.search("outdated.* softmax", done.stderr)
+    assert not any("| softmax_fwd |" in Path(page).read_text() for page in ("README.md", "docs/results.md"))
