@@ -15,6 +15,9 @@ program=$build/warpgauge
 scratch=$(mktemp -d)
 # A stage that fails or is cut short leaves results/ alone, and what it had measured is kept.
 trap '[[ -f $scratch/new.csv ]] && echo "The unfinished rows are in $scratch/new.csv" >&2 || rm -rf "$scratch"' EXIT
+# The program saves its rows as it stops, so wait for it.
+trap 'exit 143' TERM
+trap 'exit 130' INT
 
 stage_build() { WARPGAUGE_TARGET=all scripts/build.sh; }
 
