@@ -70,7 +70,7 @@ def test_the_tensor_core_code_compiles_for_the_oldest_gpus():
     """Softmax, which the consumer builds, has the other instructions that depend on the architecture."""
     nvcc = re.search("(?:WARPGAUGE_NVCC|CMAKE_CUDA_COMPILER):.*=(.*nvcc)", (BUILD / "CMakeCache.txt").read_text())
     flags = ["-std=c++20", "--expt-relaxed-constexpr", "-arch=sm_80", "-cubin", f"-I{ROOT}/kernels"]
-    flags += ["-Xptxas=-O0", *os.environ.get("CUDAFLAGS", "").split()]
+    flags += os.environ.get("CUDAFLAGS", "").split()
     run(nvcc[1] if nvcc else "nvcc", *flags, f"-I{ROOT}/kernels/include", ROOT / "kernels/rwkv7/chunked/carry.cu")
     assert Path("carry.cubin").stat().st_size > 0
 
