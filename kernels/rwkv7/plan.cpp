@@ -81,7 +81,7 @@ struct CostModel {
   double in_series(int64_t heads, int64_t chunks, int64_t segments) const {
     const int64_t each = ceil_div(chunks, segments), blocks = heads * segments, at_once = whole_waves(heads);
     const int64_t launches = blocks / at_once;
-    return static_cast<double>(launches) * (pass(main, at_once, each) + kLaunchCycles) +
+    return static_cast<double>(launches) * (pass(main, at_once, each) + kSeriesLaunchCycles) +
            pass(main, blocks % at_once, each);
   }
 };

@@ -80,7 +80,8 @@ struct BackwardMemory {
         scratch = std::max(scratch, split_bytes(as_second_round(in, first, device), device));
         checkpoints = std::max(checkpoints, needed_checkpoint_bytes(as_second_round(in, first, device)));
       }
-      verdicts = round_up(in.sequences * in.heads * sizeof(chunked::HeadVerdict), 16);
+      verdicts =
+          chunked::HeadFilter::kCounterBytes + round_up(in.sequences * in.heads * sizeof(chunked::HeadVerdict), 16);
     }
     scratch = round_up(config_for(in).is_wide() ? traces + scratch : std::max(traces, scratch), 256);
   }
@@ -144,7 +145,8 @@ Status launch_chunked(Rwkv7Backward p, bool saved, const BackwardMemory& memory,
   const Workspace scratch{workspace + taken, memory.scratch - taken};
   auto* verdicts = memory.verdicts == 0
                        ? nullptr
-                       : reinterpret_cast<chunked::HeadVerdict*>(workspace + memory.scratch + memory.checkpoints);
+                       : reinterpret_cast<chunked::HeadVerdict*>(workspace + memory.scratch + memory.checkpoints +
+                                                                 chunked::HeadFilter::kCounterBytes);
   Status status = verdicts != nullptr ? chunked::launch_screening(p.in, verdicts, stream) : Status{};
   if (status.ok()) status = launch_round(p, saved, {verdicts}, 0, traces, scratch, stream);
   const auto follow = [&](auto launch_next) {

@@ -41,14 +41,14 @@ struct ChunkCost {
   int tiles;             // Of 16 x 64 elements that it reads or writes, which bound it where memory is slower.
 };
 inline constexpr int kTileBytes = chunked::kChunk * 64 * 2;
-inline constexpr ChunkCost kForwardCost{1200, 2520, 7}, kSummaryCost{1080, 2280, 5}, kCarryCost{1440, 2880, 5};
+inline constexpr ChunkCost kForwardCost{1200, 2520, 7}, kSummaryCost{1000, 1800, 5}, kCarryCost{1440, 2880, 5};
 inline constexpr ChunkCost kPairedBackwardCost{6600, 9600, 17}, kLoneBackwardCost{4080, 8160, 17};
 // A block takes as long as so many chunks to fill its ring and load its state.
 inline constexpr double kChunksToStartABlock = 6;
-// From the end of one launch to the first chunk of the next.
-inline constexpr double kLaunchCycles = 6000;
+// From the end of one launch to the first chunk of the next, and the same in series, where launches overlap.
+inline constexpr double kLaunchCycles = 8400, kSeriesLaunchCycles = 6000;
 // For the scan to take the state across one segment.
-inline constexpr double kScanStepCycles = 1440;
+inline constexpr double kScanStepCycles = 1100;
 
 // A split must bring the cost below these shares, which cover what the model leaves out.
 inline constexpr double kSplitBelow = 0.97;

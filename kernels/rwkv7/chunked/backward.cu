@@ -179,17 +179,30 @@ __device__ void run_in_turns(const Rwkv7Backward& p, const Segment& segment, Wor
   if (team.has_chunk()) take_the_other_turns(shared.p, shared.segment, team.turn(segment), ring);
 }
 
+struct Job {
+  Rwkv7Backward p;
+  Sources sources;
+  TimeSplit split;
+  Boundaries boundaries;
+  HeadFilter filter;
+  int slots;
+  unsigned first_block, blocks;  // Of this launch.
+};
+
 template <class S, bool kRelay>
-__global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBackwardProducers) * kWarp,
-                                  S::kSize == 64 && !kRelay ? 2 : 1)
-    backward_kernel(const __grid_constant__ Rwkv7Backward p, const __grid_constant__ Sources sources, TimeSplit split,
-                    Boundaries boundaries, HeadFilter filter, int slot_count, unsigned first_block) {
+__device__ BackwardSlot<S>* slots_of() {
+  return reinterpret_cast<BackwardSlot<S>*>(dynamic_shared<Exchange<S>>() + (kRelay ? kRelayTeams : 1));
+}
+
+template <class S, bool kRelay>
+__device__ __forceinline__ void run_block(const Job& job, const Segment& segment) {
   static_assert(sizeof(BackwardSlot<S>) == S::kConfig.backward_slot_bytes());
   static_assert(sizeof(Exchange<S>) == S::kConfig.exchange_bytes());
   constexpr int kConsumers = S::kConfig.backward_consumers(kRelay);
+  const Rwkv7Backward& p = job.p;
   const Rwkv7Inputs& in = p.in;
-  const Segment segment(in, split, segment_at(in, split, first_block + blockIdx.x, Direction::backwards));
-  if (!filter.takes(segment.head) || !segment.exists()) return await_series(split);
+  const TimeSplit& split = job.split;
+  const Boundaries& boundaries = job.boundaries;
   if (segment.is_first()) zero_padding_gradients<typename S::T>(p, segment.head);
   const Work shared{shared_copy(p), shared_value(segment)};
   auto* exchanges = dynamic_shared<Exchange<S>>();
@@ -197,15 +210,14 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
     exchanges[threadIdx.x].filled.expect_threads(S::kBlocks * kWarp);
     exchanges[threadIdx.x].emptied.expect_threads(S::kBlocks * kWarp);
   }
-  const Ring ring(reinterpret_cast<BackwardSlot<S>*>(exchanges + (kRelay ? kRelayTeams : 1)), slot_count,
-                  (kRelay ? 2 : 1) * S::kBlocks);
+  const Ring ring(slots_of<S, kRelay>(), job.slots, (kRelay ? 2 : 1) * S::kBlocks);
   const int warp = uniform_warp_id();
   if (warp >= kConsumers) {
-    Sources own = sources;
-    own.has_outliers = S::kParts == 2 && filter.has_outlier(segment.head);
+    Sources own = job.sources;
+    own.has_outliers = S::kParts == 2 && job.filter.has_outlier(segment.head);
     if (produce<S, !kRelay>(in, shared.p.in, own, segment, -1, ring, warp - kConsumers,
                             blockDim.x / kWarp - kConsumers))
-      filter.verdicts[segment.head.index].has_outlier = true;
+      job.filter.verdicts[segment.head.index].has_outlier = true;
     return;
   }
   if constexpr (kRelay) {
@@ -217,7 +229,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
     return StateMemory::at(states, DType::fp32, segment.head.index, in.key_dim * in.value_dim);
   };
   const bool is_given = split.in_series() ? segment.is_last() : segment.siblings == 1;
-  await_series(split);
+  await_boundaries(split);
   State<S> gradient;
   gradient.load(is_given ? own(p.dfinal_state)
                          : boundaries.state(in, split.in_series() ? segment.handed_index() : segment.index(in, split)),
@@ -229,6 +241,28 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   if (segment.is_first() || split.in_series())
     gradient.store(segment.is_first() ? own(p.dinitial_state) : boundaries.state(in, segment.handed_index()),
                    in.key_dim, in.value_dim);
+}
+
+template <class S, bool kRelay>
+__global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBackwardProducers) * kWarp,
+                                  S::kSize == 64 && !kRelay ? 2 : 1) backward_kernel(const __grid_constant__ Job job) {
+  const Rwkv7Inputs& in = job.p.in;
+  const auto segment_of = [&](unsigned block) {
+    return Segment(in, job.split, segment_at(in, job.split, job.first_block + block, Direction::backwards));
+  };
+  if constexpr (kIsBf16<typename S::T> && S::kParts == 2) {
+    job.filter.draw_jobs(in, job.blocks, [&](unsigned block) {
+      const Segment segment = segment_of(block);
+      if (!job.filter.takes(segment.head) || !segment.exists()) return;
+      run_block<S, kRelay>(job, segment);
+      __syncthreads();
+      retire_slots(slots_of<S, kRelay>(), job.slots);
+    });
+  } else {
+    const Segment segment = segment_of(blockIdx.x);
+    if (!job.filter.takes(segment.head) || !segment.exists()) return await_boundaries(job.split);
+    run_block<S, kRelay>(job, segment);
+  }
 }
 
 }  // namespace
@@ -249,12 +283,13 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
     return for_each_launch(
         plan.split, (plan.split.items + plan.split.places) * plan.split.heads, [&](unsigned first, int64_t count) {
           const Grid grid{
-              .blocks = count,
+              .blocks = filter.is_second_round ? HeadFilter::drawing_blocks(count) : count,
               .threads = (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
               .shared_bytes = plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes(),
-              .early_start = first > 0 || filter.is_second_round};
-          return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, args, Sources(args), plan.split,
-                        boundaries, filter, crew.slots, first);
+              .early_start = first > 0 || filter.is_second_round || plan.split.side_by_side()};
+          const Job job{args,   Sources(args), plan.split, boundaries,
+                        filter, crew.slots,    first,      static_cast<unsigned>(count)};
+          return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, job);
         });
   });
 }

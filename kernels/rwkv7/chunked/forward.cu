@@ -6,7 +6,6 @@
 #include "rwkv7/chunked/consumer.cuh"
 #include "rwkv7/chunked/launch.cuh"
 #include "rwkv7/chunked/producer.cuh"
-#include "rwkv7/chunked/ptx.cuh"
 #include "rwkv7/chunked/repeats.cuh"
 
 namespace warpgauge::rwkv7::chunked {
@@ -22,23 +21,25 @@ struct Job {
   int saved_parts;
   int slots[2];  // With one part, and with two.
   bool summarises;
-  unsigned first_block;
+  unsigned first_block, blocks;  // Of this launch. Neighbours that share a state count as one.
 };
 
 // A block's share of the job.
-template <class S>
 struct Share {
   Task task;
   Segment segment;
 
-  __device__ explicit Share(const Job& job)
-      : task(!job.summarises                ? Task::outputs
-             : S::place() < S::places() / 2 ? Task::offset
-                                            : Task::map),
-        segment(
-            job.p.in, job.split,
-            segment_at(job.p.in, job.split, job.first_block + S::place() - (task == Task::map ? S::places() / 2 : 0),
-                       Direction::forwards)) {}
+  __device__ Share(const Job& job, unsigned block)
+      : task(!job.summarises          ? Task::outputs
+             : block < job.blocks / 2 ? Task::offset
+                                      : Task::map),
+        segment(job.p.in, job.split,
+                segment_at(job.p.in, job.split, job.first_block + block - (task == Task::map ? job.blocks / 2 : 0),
+                           Direction::forwards)) {}
+
+  __device__ bool exists(const Job& job) const {
+    return segment.exists() && !(job.summarises && segment.is_last()) && !(task == Task::map && segment.is_first());
+  }
 };
 
 struct Ends {
@@ -110,10 +111,18 @@ __device__ __forceinline__ void consume(const Job& job, const Job& shared_job, c
   }
 }
 
+// This warp's vote. Outputs cancel only on long runs, so two windows see enough.
+__device__ bool sees_repeats(const Rwkv7Inputs& in, const Segment& segment) {
+  constexpr int kMostWindows = 2, kShortestWindow = 512;
+  const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
+  const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
+  return warp_id() < 2 * windows && repeats(in, segment.head, first + warp_id() / 2 * each, each, Direction::forwards);
+}
+
 // Returns false, with no state written, if it must be done again in two parts.
 template <class S>
 __device__ __forceinline__ bool run_block(const Job& job, const Job& shared_job, const Segment& segment,
-                                          const HeadStates& states, Task task, bool has_outliers) {
+                                          const HeadStates& states, Task task, bool has_outliers, bool& saw_repeats) {
   static_assert(sizeof(Slot<S>) == S::kConfig.slot_bytes());
   const Rwkv7Forward& p = job.p;
   const Rwkv7Inputs& in = p.in;
@@ -129,19 +138,22 @@ __device__ __forceinline__ bool run_block(const Job& job, const Job& shared_job,
   sources.has_values = task != Task::map;
   sources.has_outliers = has_outliers;
   // Each role asks for itself, so that the consumers' state takes no register of the producers. A backward call has its
-  // second round for outliers.
-  const auto stands = [&](bool saw_outlier) {
-    return S::kParts == 2 || job.filter.verdicts != nullptr || !any_of_block(saw_outlier);
-  };
+  // second round for all this.
+  const bool may_restart = S::kParts == 1 && job.filter.verdicts == nullptr;
+  const auto stands = [&](bool saw_outlier) { return !may_restart || !any_of_block(saw_outlier); };
+  // The consumers look for repeats while they would wait for the first chunk.
+  const bool votes = may_restart && segment.chunks > 1;
   if (warp >= S::kConsumers && warp < S::kConsumers + producers)
-    return stands(produce<S>(in, shared_job.p.in, sources, segment, 1, ring, warp - S::kConsumers, producers));
-  if (warp >= consumers) return stands(false);
+    return stands(produce<S>(in, shared_job.p.in, sources, segment, 1, ring, warp - S::kConsumers, producers, votes));
+  saw_repeats = votes && sees_repeats(in, segment);
+  if (warp >= consumers) return stands(votes && any_of_block(saw_repeats));
 
-  await_series(job.split);
+  await_boundaries(job.split);
   const Ends ends = ends_of(job, segment, states, task);
   State<S> state;
   if (task == Task::map) state.set_identity(in.key_dim);
   state.load(ends.from, in.key_dim, width);
+  if (votes && any_of_block(saw_repeats)) return stands(true);
   // A split sequence's first state is copied to its boundary, as its last segment may overwrite the original.
   if (task == Task::offset && segment.is_first())
     state.store(job.boundaries.state(in, segment.index(in, job.split)), in.key_dim, width);
@@ -156,49 +168,58 @@ __device__ __forceinline__ bool run_block(const Job& job, const Job& shared_job,
 }
 
 template <class S>
-WARPGAUGE_APART void run_block_apart(const Job& job, bool has_outliers) {
+WARPGAUGE_APART void run_block_apart(const Job& job, unsigned block, bool has_outliers) {
   __builtin_assume(__isShared(&job));
-  const auto [task, segment] = Share<S>(job);
+  const auto [task, segment] = Share(job, block);
+  bool unused = false;
   run_block<S>(job, job, segment, HeadStates(job.p, segment.head), task,
-               has_outliers || job.filter.has_outlier(segment.head));
+               has_outliers || job.filter.has_outlier(segment.head), unused);
 }
 
-// Outputs cancel only on long runs, so two windows see enough.
-__device__ bool segment_repeats(const Rwkv7Inputs& in, const Segment& segment) {
-  constexpr int kMostWindows = 2, kShortestWindow = 512;
-  const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
-  if (count <= kChunk) return false;
-  const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
-  return __syncthreads_or(warp_id() < 2 * windows &&
-                          repeats(in, segment.head, first + warp_id() / 2 * each, each, Direction::forwards)) != 0;
+// A lone chunk has no checkpoint.
+__device__ bool leaves_anything(const Job& job, const Head& head) {
+  return head.length > kChunk || job.p.o != nullptr || job.p.final_state != nullptr || job.traces.sa != nullptr;
+}
+
+template <class S>
+__device__ void run_second_round(const Job& job) {
+  const Job& shared_job = shared_copy(job);
+  job.filter.draw_jobs(job.p.in, job.blocks, [&](unsigned block) {
+    const Share share(job, block);
+    if (!job.filter.takes(share.segment.head) || !share.exists(job) || !leaves_anything(job, share.segment.head))
+      return;
+    run_block_apart<S>(shared_job, block, false);
+    __syncthreads();
+    retire_slots(dynamic_shared<Slot<S>>(), job.slots[1]);
+  });
 }
 
 template <class T, int kSize>
 __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_kernel(const __grid_constant__ Job job) {
+  using InOne = Shape<T, kSize, 1>;
+  using InTwo = Shape<T, kSize, 2>;
   const Rwkv7Forward& p = job.p;
   const TimeSplit& split = job.split;
+  if constexpr (kIsBf16<T> && !InTwo::kIsWide) {
+    if (job.filter.is_second_round) return run_second_round<InTwo>(job);
+  }
   if (p.o == nullptr || (split.shortest > 0 && !job.summarises)) admit_next_kernel();
-  const auto [task, segment] = Share<Shape<T, kSize, 2>>(job);
-  if (!job.filter.takes(segment.head)) return await_series(split);
-  if (!segment.exists() || (job.summarises && segment.is_last()) || (task == Task::map && segment.is_first())) return;
+  const Share share(job, InTwo::place());
+  const auto& [task, segment] = share;
+  if (!job.filter.takes(segment.head) || !share.exists(job)) return await_boundaries(split);
   const HeadStates states(p, segment.head);
   if (task == Task::outputs && segment.is_first()) zero_unserved_outputs<T>(p, segment.head, states.skipped);
-  // A lone chunk has no checkpoint.
-  const bool needs_lone_chunk = p.o != nullptr || p.final_state != nullptr || job.traces.sa != nullptr;
-  if (states.skipped || (!needs_lone_chunk && segment.head.length <= kChunk)) return await_series(split);
+  if (states.skipped || !leaves_anything(job, segment.head)) return await_boundaries(split);
   const Job& shared_job = shared_copy(job);
+  bool saw_repeats = false;
   if constexpr (kIsBf16<T>) {
-    const bool one_part =
-        job.filter.verdicts != nullptr ? !job.filter.is_second_round : !segment_repeats(p.in, segment);
-    if (one_part && run_block<Shape<T, kSize, 1>>(job, shared_job, segment, states, task, false)) return;
-    if (one_part && threadIdx.x < job.slots[0]) {
-      auto& slot = dynamic_shared<Slot<Shape<T, kSize, 1>>>()[threadIdx.x];
-      retire(slot.full), retire(slot.free);
-    }
-    __syncthreads();
-    run_block_apart<Shape<T, kSize, 2>>(shared_job, one_part);
+    const bool one_part = !job.filter.is_second_round;
+    if (one_part && run_block<InOne>(job, shared_job, segment, states, task, false, saw_repeats)) return;
+    if (one_part) retire_slots(dynamic_shared<Slot<InOne>>(), job.slots[0]);
+    const bool has_outliers = __syncthreads_or(saw_repeats) == 0 && one_part;
+    run_block_apart<InTwo>(shared_job, InTwo::place(), has_outliers);
   } else {
-    run_block<Shape<T, kSize, 2>>(job, shared_job, segment, states, task, false);
+    run_block<InTwo>(job, shared_job, segment, states, task, false, saw_repeats);
   }
 }
 
@@ -224,14 +245,15 @@ Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter fil
         (summarises ? 2 * plan.split.items : plan.split.items + plan.split.places) * plan.split.heads;
     // The verdicts are final only when the first round has ended.
     const bool follows_early =
-        filter.is_second_round && (plan.split.first_head > 0 || (!summarises && plan.split.side_by_side()));
+        (filter.is_second_round && plan.split.first_head > 0) || (!summarises && plan.split.side_by_side());
     return for_each_launch(plan.split, blocks, [&](unsigned first, int64_t count) {
-      const Grid grid{.blocks = count * config.slices(),
+      const bool draws = filter.is_second_round && !config.is_wide();
+      const Grid grid{.blocks = draws ? HeadFilter::drawing_blocks(count) : count * config.slices(),
                       .threads = (config.consumers() + crew.producers) * kWarp,
                       .shared_bytes = std::max(crew.slots * config.slot_bytes(),
                                                crew.two_part_slots * config.in_two_parts().slot_bytes()),
                       .early_start = first > 0 || follows_early};
-      job.first_block = first;
+      job.first_block = first, job.blocks = static_cast<unsigned>(count);
       return launch(kernel_name(plan.split, false), kernel, grid, stream, job);
     });
   };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rwkv7/chunked/fetch.cuh"
+#include "rwkv7/chunked/ptx.cuh"
 #include "rwkv7/chunked/range_test.cuh"
 #include "rwkv7/chunked/steep.cuh"
 
@@ -247,11 +248,11 @@ WARPGAUGE_APART bool produce_steeply(const Rwkv7Inputs& in, Sources sources,
 }
 
 // A producer warp's whole life. `direction` is -1 to take the chunks last to first. Returns whether it saw an
-// outlier, for which one part is too few.
+// outlier, for which one part is too few. If it `hears_vote`, it meets the block after its first chunk, and may stop.
 template <class S, bool kReleasedInOrder = true, class Target>
 __device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Rwkv7Inputs& shared_in, const Sources& sources,
                                         const Segment& segment, int direction, Ring<Target> ring, int producer,
-                                        int producers) {
+                                        int producers, bool hears_vote = false) {
   const Lanes<S::kSize> lanes;
   ring.advance(producer);
   Producer<S, kReleasedInOrder, Target> own{
@@ -259,9 +260,18 @@ __device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Rwkv7Inputs
       segment.head.length, pinned(segment.chunks - producer),
       producers,           direction};
   while (own.left > 0 && own.template take_chunk<Way::mild>(in, sources, lanes)) {
+    if (hears_vote && any_of_block(false)) return false;
+    hears_vote = false;
   }
+  if (hears_vote && any_of_block(false)) return false;
   own.ring = own.ring.own(), own.left = pinned(own.left), own.saw_outlier = __any_sync(kAllLanes, own.saw_outlier);
   return own.left > 0 ? produce_steeply(shared_in, sources, own) : own.saw_outlier;
+}
+
+// Before their memory serves anything else. The whole block calls this, between two barriers.
+template <class Target>
+__device__ void retire_slots(Target* slots, int count) {
+  if (threadIdx.x < count) retire(slots[threadIdx.x].full), retire(slots[threadIdx.x].free);
 }
 
 // For blocks that have no values. The whole block calls this, before it opens the ring.

@@ -17,6 +17,7 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
   // The registers of a wide head's threads hold only the start of a row ahead.
   constexpr int kQuads = kSize / kRowLanes / 4, kAhead = kSize > 128 ? 1 : kQuads;
   __shared__ __align__(16) float current[2][kColumns][kSize];
+  admit_next_kernel();
   const int tiles = in.value_dim / kColumns;
   const unsigned at = blockIdx.x / tiles, sequence = at / split.heads;
   const unsigned item = in.cu_seqlens == nullptr ? sequence * (split.items / in.sequences) : split.items / 2 + sequence;

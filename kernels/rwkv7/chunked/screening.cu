@@ -20,6 +20,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
     found = repeats(in, head, first, min(head.length - first, int64_t{kWindow}), Direction::backwards);
   found = __syncthreads_or(found) != 0;
   if (threadIdx.x == 0) verdicts[head.index] = {.repeats = found};
+  if (threadIdx.x == 0 && blockIdx.x == 0) *HeadFilter{verdicts}.drawn() = 0;
 }
 
 }  // namespace

@@ -130,10 +130,10 @@ __device__ inline unsigned segment_at(const Rwkv7Inputs& in, const TimeSplit& sp
   return (head / split.heads * each + number) * split.heads + head % split.heads;
 }
 
-// In series, each launch but the first starts early, so that its producers fill their rings while the one before ends.
-// Only the state has to wait. So must a block without work, or its launch could end before that one.
-__device__ inline void await_series(const TimeSplit& split) {
-  if (split.in_series()) await_previous_kernel();
+// A pass over segments starts early, so that its producers fill their rings while the scan or the launch before it
+// ends. Only the state has to wait. So must a block without work, or its launch could end before that one.
+__device__ inline void await_boundaries(const TimeSplit& split) {
+  if (split.tokens > 0) await_previous_kernel();
 }
 
 // A segment maps its first state to its last as S -> M S + N. Two blocks find N and M before the outputs are made.

@@ -114,6 +114,7 @@ template <class T>
 T atomicAdd(T* at, T value) {
   return std::exchange(*at, *at + value);
 }
+inline unsigned atomicInc(unsigned* at, unsigned last) { return std::exchange(*at, *at >= last ? 0 : *at + 1); }
 template <class T>
 T atomicOr(T* at, T value) {
   return std::exchange(*at, *at | value);
