@@ -284,6 +284,12 @@ Plan plan_rebuild(Rwkv7Forward args, const TimeSplit& backward, const Device& de
   return plan(args, device);
 }
 
+Plan beside_rebuild(Plan backward, const TimeSplit& rebuild) {
+  if (rebuild.tokens == 0)
+    backward.summary_crew.producers = std::min(backward.summary_crew.producers, kMostProducersBeside);
+  return backward;
+}
+
 Plan plan(const Rwkv7Backward& args, const Device& device) {
   const Rwkv7Inputs& in = args.in;
   if (!trains_chunked(in, device) ||

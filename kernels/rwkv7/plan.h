@@ -69,5 +69,7 @@ Plan plan(const Rwkv7Forward& args, const Device& device);
 Plan plan(const Rwkv7Backward& args, const Device& device);
 // For the forward pass with which a chunked backward call makes its own checkpoints.
 Plan plan_rebuild(Rwkv7Forward args, const TimeSplit& backward, const Device& device);
+// The backward plan, for a carry that starts while that pass runs.
+Plan beside_rebuild(Plan backward, const TimeSplit& rebuild);
 
 }  // namespace warpgauge::rwkv7

@@ -131,6 +131,7 @@ Status launch_round(const Rwkv7Backward& p, bool saved, chunked::HeadFilter filt
     // The second round's kernels cannot overlap.
     Plan ahead = filter.is_second_round ? plan(rebuild, device) : plan_rebuild(rebuild, chosen.split, device);
     ahead.split.first_head = first_head;
+    if (!filter.is_second_round) chosen = beside_rebuild(chosen, ahead.split);
     rebuild.in = p.in;
     if (const Status status = chunked::launch_forward(rebuild, ahead, filter, traces, stream); !status.ok())
       return status;

@@ -15,6 +15,8 @@ inline constexpr int kShortestCutPacking = 1536;
 inline constexpr int kSmallestWideState = 136 * 128;
 // More producers than this only wait for the consumers.
 inline constexpr int kMostProducers = 8;
+// A carry beside uncut checkpoints has time to spare, and with more producers it slows them.
+inline constexpr int kMostProducersBeside = 4;
 // With fewer producers, a block is better alone on its multiprocessor.
 inline constexpr int kFewestPairedProducers = 3, kFewestPairedBackwardProducers = 2;
 // A slot for each of a relay's three teams, and one for each producer.

@@ -125,11 +125,13 @@ class Consumer {
                                              const Tracer<S>& tracer = {}) {
     const Exponents e = slot.exponents;
     const auto& triangles = slot.triangles;
+    const Operand<1> raw_v = slot.v.template load<Side::left, Turn::transposed>(lanes_, values_at_);
+    const Op ak = triangles.ak.template load<Side::right>(lanes_);
+    // This keeps the compiler from putting those loads off until the state waits for them.
+    if (!kPlain) __syncwarp();
     // V and U take the factors that K and B lack, so that their products add to the state as it is.
-    const Operand<1> v = scaled_values<T>(slot.v.template load<Side::left, Turn::transposed>(lanes_, values_at_),
-                                          state_.shift + e.k - kGrowingShift);
-    const Square from_values =
-        product(v, triangles.ak.template load<Side::right>(lanes_)) * (kTriangleToProduct * kProductToSolved);
+    const Operand<1> v = scaled_values<T>(raw_v, state_.shift + e.k - kGrowingShift);
+    const Square from_values = product(v, ak) * (kTriangleToProduct * kProductToSolved);
     Square x, o;
     TopWatch watch;
 #pragma unroll
