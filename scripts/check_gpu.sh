@@ -116,8 +116,9 @@ stage_racecheck() {
   sanitized racecheck --op softmax --rows 40000 --cols 17,197 --impl tuned
   sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
   sanitized racecheck --op topk_fwd,topk_bwd --rows 2 --cols 131072 --k 50,2048 --impl tuned
-  sanitized racecheck --op topk_fwd --rows 3 --cols 50257 --k 50 --values normal,ties --impl tuned --variant sieve
-  sanitized racecheck --op topk_fwd --rows 3 --cols 70000 --k 50 --dtype fp32 --impl tuned --variant sieve,bisect
+  sanitized racecheck --op topk_fwd --rows 3 --cols 50257 --k 50 --values normal,ties --impl tuned \
+    --variant sieve,filter
+  sanitized racecheck --op topk_fwd --rows 3 --cols 70000 --k 50 --dtype fp32 --impl tuned --variant sieve,filter,bisect
   sanitized racecheck --op topk_fwd --rows 700 --cols 124 --k 11 --dtype bf16,fp32 --values normal,ties --impl tuned
   sanitized racecheck --op router_fwd --rows 70 --cols 152,256 --groups 8 --groups-kept 4 --bias 1 \
     --values normal,ties --impl tuned --variant keyed,lane
@@ -126,6 +127,7 @@ stage_racecheck() {
   sanitized racecheck --op sse --batch 1 --tokens 1201 --heads 1,2,4,5 --head-dim 32 --partitions 2,40 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 1,150 --heads 1 --values trained,minus_inf_decay,outliers \
     --impl tuned
+  sanitized racecheck --op rwkv7_bwd --tokens 100 --heads 270 --head-dim 16 --values half_padded --impl tuned
   sanitized racecheck --op rwkv7_bwd --tokens 70 --heads 1 --head-dim 30,128,256 --dtype fp32 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 70 --heads 1 --head-dim 256 --impl tuned
   sanitized racecheck --op rwkv7_fwd,rwkv7_bwd --tokens 130 --heads 133 --impl tuned

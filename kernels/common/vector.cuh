@@ -80,14 +80,17 @@ struct alignas(16) Vector {
     return vector;
   }
 
+  __device__ T element(int i) const {
+    if constexpr (kSize == 4)
+      return __uint_as_float(words[i]);
+    else
+      return bit_cast<T>(static_cast<uint16_t>(words[i / 2] >> (i % 2 * 16)));
+  }
+
   __device__ void scatter(T* to, int first, int last) const {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
-      if (i < first || i >= last) continue;
-      if constexpr (kSize == 4)
-        to[i] = __uint_as_float(words[i]);
-      else
-        to[i] = bit_cast<T>(static_cast<uint16_t>(words[i / 2] >> (i % 2 * 16)));
+      if (i >= first && i < last) to[i] = element(i);
     }
   }
 

@@ -2,9 +2,8 @@
 // twenty rounds for the slowest row of a batch.
 #pragma once
 
+#include "select/binned_search.cuh"
 #include "select/ptx.cuh"
-#include "select/search.cuh"
-#include "select/team.cuh"
 
 namespace warpgauge::select {
 
@@ -32,39 +31,23 @@ class BinnedRun {
     return marks;
   }
 
-  // The bins cover the levels just below the bracket's top. They widen until they reach the threshold, and then narrow.
   __device__ Bracket search(Team<true>& team, int top, int wanted, int enough) const {
-    constexpr int kBinBits = 8, kWidestShift = 32 - kBinBits, kWideningBits = 3;
-    constexpr int kFirstShift = 17;  // Four binades.
-    Bracket found{.low = INT32_MIN, .high = top};
-    for (int shift = kFirstShift; found.is_open(wanted, enough);) {
-      const unsigned span = shift == kWidestShift ? found.gap() : min(found.gap(), unsigned{kBins} << shift);
-      const Bins bins = team.histogram([&](int* sizes) { count(sizes, found.high, span, shift); });
-      const Bin bin = bins.first_beyond(wanted - found.above);
-      found.above += bin.before;
-      found.high -= bin.number == kBins ? span : static_cast<unsigned>(bin.number) << shift;
-      if (bin.number < kBins)
-        found.low = found.high - min(found.gap(), 1U << shift), found.above_low = found.above + bin.size;
-      shift = bin.number == kBins ? min(shift + kWideningBits, kWidestShift) : max(shift - kBinBits, 0);
-    }
-    return found;
+    return narrow_by_bins(team, {.low = INT32_MIN, .high = top}, kFourBinades<float>, wanted, enough,
+                          [&](const Binning& binning) { count(binning); });
   }
 
  private:
   static constexpr int kCols = Run<float>::kCols;
 
-  __device__ void count(int* sizes, int high, unsigned span, int shift) const {
+  __device__ void count(const Binning& binning) const {
 #pragma unroll
     for (int first = 0; first < kCols; first += kGroup) {
-      const auto depth = [&](int at) { return static_cast<unsigned>(high) - levels_[first + at]; };
-      unsigned least = depth(0);
+      unsigned least = binning.depth(levels_[first]);
 #pragma unroll
-      for (int at = 1; at < kGroup; ++at) least = min(least, depth(at));
-      if (least >= span) continue;
+      for (int at = 1; at < kGroup; ++at) least = min(least, binning.depth(levels_[first + at]));
+      if (least >= binning.span) continue;
 #pragma unroll
-      for (int at = 0; at < kGroup; ++at) {
-        if (depth(at) < span) atomicAdd(&sizes[depth(at) >> shift], 1);
-      }
+      for (int at = 0; at < kGroup; ++at) binning.add(levels_[first + at]);
     }
   }
 

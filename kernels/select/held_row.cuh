@@ -25,7 +25,9 @@ class HeldRow {
     return reinterpret_cast<T*>(dynamic_shared<char>() + (bytes ^ (bytes / kRunBytes % kParts * 16)));
   }
   __device__ static T* part_of(unsigned thread, unsigned part) { return place_of(thread * kCols + part * kSize); }
-  __device__ T& at(unsigned position) const { return *place_of((threadIdx.x - team.lane()) * kCols + position); }
+  __device__ float value_at(unsigned position) const {
+    return *place_of((threadIdx.x - team.lane()) * kCols + position);
+  }
   __device__ static uint16_t* lists() {
     return reinterpret_cast<uint16_t*>(dynamic_shared<char>() + blockDim.x * kRunBytes);
   }

@@ -28,8 +28,8 @@ class Bisection {
     const auto marks = held_.select(wanted);
     if (p_.has_bits() && row_ < p_.args.rows) write_marks(marks);
     uint16_t* list = Held::lists() + (kWide ? 0 : (threadIdx.x >> shift()) * p_.args.k);
-    write_slots(p_, held_, row_, list, held_.list_positions(marks, list),
-                [&](int position) { return held_.first_run() * kCols + position; });
+    write_slots<T>(p_, held_.team, held_, row_, list, held_.list_positions(marks, list),
+                   [&](int position) { return held_.first_run() * kCols + position; });
     if (row_ < p_.args.rows) write_unused_slots(p_, held_, row_, wanted);
   }
 

@@ -6,16 +6,16 @@
 
 namespace warpgauge::topk {
 
-template <class T, bool kWide, class ColumnOf>
-__device__ void write_slots(const Selection& p, HeldRow<T, kWide>& held, int64_t row, const uint16_t* list,
-                            Prefix places, ColumnOf column_of) {
-  Team<kWide>& team = held.team;
+// `source` has the row's `maximum()` and the `value_at` each position in the list.
+template <class T, bool kWide, class Source, class ColumnOf>
+__device__ void write_slots(const Selection& p, Team<kWide>& team, const Source& source, int64_t row,
+                            const uint16_t* list, Prefix places, ColumnOf column_of) {
   const int count = places.block_end - places.block_start;
-  const float maximum = held.maximum();
+  const float maximum = source.maximum();
   float scale = 0;
   if (p.args.apply_softmax) {
 #pragma unroll 1
-    for (int i = team.lane(); i < count; i += team.lanes()) scale += fast_exp(float(held.at(list[i])) - maximum);
+    for (int i = team.lane(); i < count; i += team.lanes()) scale += fast_exp(source.value_at(list[i]) - maximum);
     scale = fast_reciprocal(team.sum(scale));
   }
 #pragma unroll 1
@@ -24,7 +24,7 @@ __device__ void write_slots(const Selection& p, HeldRow<T, kWide>& held, int64_t
 #pragma unroll 1
     for (int i = team.lane(); i < count; i += team.lanes()) {
       const int position = list[i];
-      const float value = held.at(position);
+      const float value = source.value_at(position);
       out.store(i, column_of(position), p.args.apply_softmax ? fast_exp(value - maximum) * scale : value);
     }
   }

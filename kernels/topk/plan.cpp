@@ -106,22 +106,39 @@ Plan plan_wide_bisection(const TopkForward& args, const Device& device) {
           .kernel = BisectionPlan{.wide = true, .ragged = !rows_are_aligned(args, 16), .holding = holding}};
 }
 
-// Blocks of a cluster must not share a word of the bitmatrix, so their rows are aligned.
+// Blocks of a cluster must agree on where vectors begin, so their rows are aligned.
 int sieve_blocks(const TopkForward& args, const Device& device) {
   if (!rows_are_aligned(args, 16)) return 1;
   const int64_t wanted = std::min(device.multiprocessors / args.rows, row_bytes_of(args) / kLeastSievePartBytes);
   return static_cast<int>(std::clamp<int64_t>(wanted, 1, std::min(kMostSieveBlocks, device.largest_cluster)));
 }
 
+// Whether each block of so many clusters can have a multiprocessor to itself.
+bool can_spread(int64_t clusters, int blocks, const Device& device) {
+  return clusters <=
+         (blocks <= 2 ? device.multiprocessors / blocks : device.multiprocessors / kLargestGpc * (kUsualGpc / blocks));
+}
+
+bool filter_fits(const TopkForward& args, int64_t part, int threads, int blocks) {
+  if (16 * part > kMostFilteredBytes || args.k > threads / kWarp * kFilterRoom) return false;
+  const int range = filter_range(static_cast<int>(part), threads);
+  const int candidates = sample_rank(args.k, range) * range / kWarp, room = blocks * threads / kWarp * kFilterRoom;
+  return kFilterHeadroom * candidates <= room;
+}
+
+int64_t fewest_sieve_threads(int64_t rows, int64_t part, bool filters, const Device& device) {
+  if (filters) return 16 * part <= kMostBriefFilterBytes ? kBriefFilterThreads : kBusySieveThreads;
+  return ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(rows, device.multiprocessors));
+}
+
 // Threads hold the stretches' maxima first, and then the best stretches.
-Plan plan_sieve(const TopkForward& args, const Device& device) {
-  const int size = size_of(args.dtype), blocks = sieve_blocks(args, device);
+Plan plan_sieve(const TopkForward& args, bool filters, const Device& device) {
+  const int size = size_of(args.dtype);
+  int blocks = sieve_blocks(args, device);
+  while (filters && blocks > 1 && !can_spread(args.rows, blocks, device)) --blocks;
   const int64_t vectors = ceil_div(row_bytes_of(args) + (rows_are_aligned(args, 16) ? 0 : 16 - size), 16);
   const int64_t part = round_up(ceil_div(vectors, blocks), kWarp);
-  const int64_t fewest =
-      blocks > 1 && part * 16 <= kMostBriefSieveBytes
-          ? kBriefSieveThreads
-          : ceil_div(kBusySieveThreads * device.multiprocessors, std::max<int64_t>(args.rows, device.multiprocessors));
+  const int64_t fewest = fewest_sieve_threads(args.rows, part, filters, device);
   const auto threads_for = [&](int shift) {
     const int64_t bytes = std::max(ceil_div(part, 1 << shift) * size, int64_t{16} * args.k << shift);
     return round_up(std::max(ceil_div(bytes, kRunBytes), fewest), kWarp);
@@ -129,12 +146,19 @@ Plan plan_sieve(const TopkForward& args, const Device& device) {
   int shift = 0;
   while (1 << shift < kWarp && threads_for(shift + 1) < threads_for(shift)) ++shift;
   Grid grid = grid_of(args.rows * blocks, threads_for(shift), blocks);
+  const int warps = grid.threads / kWarp;
   const int64_t most_kept =
       std::min(int64_t{grid.threads} * kRunBytes / 16 >> shift, args.k + args.k / 2 + int64_t{kWarp});
-  // The lists are of the stretches, and of the winners.
-  const Holding holding = reserve_held_row(grid, has_bins(args.dtype), 0, most_kept + args.k);
-  if (!check_grid(grid, device).ok()) return refusal("the row is too wide, or k too large, for this variant");
-  return {.grid = grid, .kernel = SievePlan{shift, static_cast<int>(part), static_cast<int>(most_kept), holding}};
+  // The lists are of the winners, and of the stretches or the filter's candidates.
+  const Holding holding = reserve_held_row(grid, filters || has_bins(args.dtype), 0,
+                                           args.k + std::max<int64_t>(most_kept, filters ? warps * kFilterRoom : 0));
+  if (!check_grid(grid, device).ok() || (filters && !filter_fits(args, part, grid.threads, blocks)))
+    return refusal("the row is too wide, or k too large, for this variant");
+  // Blocks that start early would otherwise pair up on the multiprocessors that are free first.
+  if (can_spread(args.rows, blocks, device))
+    grid.shared_bytes = std::max<int64_t>(grid.shared_bytes, device.shared_bytes / 2 + kStaticShared);
+  return {.grid = grid,
+          .kernel = SievePlan{shift, static_cast<int>(part), static_cast<int>(most_kept), filters, holding}};
 }
 
 Plan plan_radix(const TopkForward& args, const Tuning& tuning, const Device& device) {
@@ -155,7 +179,8 @@ Plan plan_given(const TopkForward& args) {
 
 Plan plan_method(const TopkForward& args, const Tuning& tuning, const Device& device) {
   if (tuning.method == Method::radix) return plan_radix(args, tuning, device);
-  if (tuning.method == Method::sieve) return plan_sieve(args, device);
+  if (tuning.method == Method::sieve || tuning.method == Method::filter)
+    return plan_sieve(args, tuning.method == Method::filter, device);
   if (tuning.method == Method::wide_bisection) return plan_wide_bisection(args, device);
   if (tuning.method == Method::narrow_bisection) return plan_narrow_bisection(args, tuning);
   if (!fits_registers(args)) return refusal("this variant takes k up to 32, at most 32767 columns, and no lengths");
@@ -182,6 +207,16 @@ bool suits_sieve(const TopkForward& args, const Plan& sieve, const Device& devic
   return args.rows * worth >= device.multiprocessors || overfills_chip || device.largest_cluster == 1;
 }
 
+// It saves latency, which counts only while all blocks run at once.
+bool suits_filter(const TopkForward& args, const Grid& grid, const Device& device) {
+  const int64_t runs = runs_of(args);
+  const int neighbours = 2 * (grid.shared_bytes + kStaticShared) <= device.shared_bytes ? 2 : 1;
+  const int64_t bisected = runs > kLeastSieveGain * kBusySieveThreads ? kMostRunsOfLargeClusters : kMostRunThreads;
+  return grid.blocks <= neighbours * device.multiprocessors &&
+         runs >= std::max(kLeastFilteredRuns, kLeastRunsOfAFilteredWinner * args.k) &&
+         args.rows * runs > bisected * device.multiprocessors;
+}
+
 const char* preferred_variant(const TopkForward& args, const Device& device) {
   const bool few = has_few_rows(args, device);
   if (!fits_registers(args) || (few && args.cols > kWidestLoneNetworkRow))
@@ -206,9 +241,10 @@ Plan plan(const TopkForward& args, const Device& device) {
   if (args.variant != nullptr && find_variant(kTunings, args.variant) == nullptr) return {.status = unknown_variant()};
   if (args.given_indices != nullptr || args.given_indices32 != nullptr) return plan_given(args);
   if (args.variant != nullptr) return plan_variant(args, args.variant, device);
-  const Plan sieve = plan_variant(args, "sieve", device);
-  // The order of its softmax's sum follows the batch and the row's address.
+  const Plan filter = plan_variant(args, "filter", device), sieve = plan_variant(args, "sieve", device);
+  // The order of their softmax's sum follows the batch and the row's address.
   const bool can_sieve = sieve.status.ok() && !(device.batch_invariant && args.apply_softmax);
+  if (can_sieve && filter.status.ok() && suits_filter(args, filter.grid, device)) return filter;
   if (can_sieve && suits_sieve(args, sieve, device)) return sieve;
   const Plan chosen = plan_variant(args, preferred_variant(args, device), device);
   return chosen.status.ok() ? chosen : can_sieve ? sieve : plan_variant(args, "radix", device);

@@ -46,10 +46,25 @@ struct BisectionPlan {
   Holding holding;
 };
 
+// Candidates that each warp of a filter has room for.
+inline constexpr int kFilterRoom = 880;
+
+// The vectors that each warp of a filter streams. It samples 32 of them.
+WARPGAUGE_HOST_DEVICE constexpr int filter_range(int vectors, int threads) {
+  return vectors <= threads ? kWarp : ((vectors - 1) / (threads / kWarp) / 8 + 1) * 8;
+}
+
+// So many of the sample lie above the threshold: k, which cannot fail, or well over the k largest's share of it.
+WARPGAUGE_HOST_DEVICE constexpr int sample_rank(int k, int range) {
+  const int rank = 3 * kWarp / 2 * k / range + 24;
+  return rank < k ? rank : k;
+}
+
 struct SievePlan {
   int stretch_shift = 0;  // A stretch has 2^stretch_shift vectors.
   int part = 0;           // Vectors of each block.
   int most_kept = 0;      // Stretches that a block has room for.
+  bool filters = false;
   Holding holding;
 };
 

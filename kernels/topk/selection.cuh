@@ -53,6 +53,13 @@ struct Selection {
 #pragma unroll 1
     for (int to = 0; to < destination_count; ++to) destinations[to].bitmatrix[word * bitmatrix_stride + row] = marks;
   }
+
+  // Only this GPU writes these rows, so its own atomics serve in a peer's memory too.
+  __device__ void set_bit(int64_t row, unsigned col) const {
+#pragma unroll 1
+    for (int to = 0; to < destination_count; ++to)
+      atomicOr(destinations[to].bitmatrix + col / 32 * bitmatrix_stride + row, 1U << col % 32);
+  }
 };
 
 // A block's part of the bitmatrix, gathered in shared memory so that it leaves as runs of consecutive rows.

@@ -5,7 +5,17 @@
 
 namespace warpgauge::topk {
 
-enum class Method { in_place_network, staged_network, shortlist, warp, narrow_bisection, wide_bisection, sieve, radix };
+enum class Method {
+  in_place_network,
+  staged_network,
+  shortlist,
+  warp,
+  narrow_bisection,
+  wide_bisection,
+  sieve,
+  filter,
+  radix
+};
 
 struct Tuning {
   const char* name;
@@ -30,6 +40,7 @@ inline constexpr Tuning kTunings[] = {
     {"bisect_narrow", Method::narrow_bisection},
     {"bisect", Method::wide_bisection},
     {"sieve", Method::sieve},
+    {"filter", Method::filter},
     {"radix", Method::radix, 1024},
 };
 
@@ -61,13 +72,24 @@ inline constexpr int kUsualRunThreads = 512;
 inline constexpr int kBusySieveThreads = 512;
 // Blocks of a row. Each must have so much to stream.
 inline constexpr int kMostSieveBlocks = 8, kLeastSievePartBytes = 32 << 10;
-// On a part this short, selecting takes longer than streaming, and each further thread slows it.
-inline constexpr int kMostBriefSieveBytes = 256 << 10, kBriefSieveThreads = 256;
+// A cluster lies within one GPC, a group of so many multiprocessors. The GPU's last group may be much smaller.
+inline constexpr int kUsualGpc = 16, kLargestGpc = 18;
 // A sieve selects twice, so it must hold this many times less than a bisection would.
 inline constexpr int kLeastSieveGain = 4;
 // Of a 16-bit row, whose bisection takes fewer rounds than one in fp32.
 inline constexpr int kMostCheapRuns = 256;
 // On very wide rows, one sieving block is as quick as a cluster's bisection on so many multiprocessors.
 inline constexpr int kClusterWorthOfASieve = 3;
+
+// Of a filter's block. On longer parts, the sieve's cheaper stream outweighs its rounds.
+inline constexpr int kMostFilteredBytes = 1 << 20;
+// Its room over its expected candidates, which seldom spread evenly over the warps.
+inline constexpr int kFilterHeadroom = 2;
+// On a part this short, selecting takes longer than streaming, and each further thread slows it.
+inline constexpr int kMostBriefFilterBytes = 96 << 10, kBriefFilterThreads = 256;
+// On shorter rows a bisection is quicker, and with more winners too many vectors are read twice.
+inline constexpr int64_t kLeastFilteredRuns = 768, kLeastRunsOfAFilteredWinner = 2;
+// Of a multiprocessor. A bisection's large clusters begin to wait for each other long before they fill the chip.
+inline constexpr int kMostRunsOfLargeClusters = 400;
 
 }  // namespace warpgauge::topk

@@ -33,15 +33,21 @@ def test_part_of_the_sweep_passes(family, architecture, shard):
     assert passed >= 10 and failed == 0 and read_rows("out.csv")[0]["device"].endswith(f"planning as {architecture}")
 
 
-def test_the_sieve_keeps_ties_in_order_on_rows_that_start_and_end_inside_a_vector():
+def test_sieve_and_filter_keep_ties_in_order_on_rows_that_start_and_end_inside_a_vector():
     case = ["--rows", 3, "--cols", "9,50257", "--k", 9, "--values", "normal,ties,masked,some_nan", "--offset", 3]
-    run = ["--lengths", "0,1", "--dtype", "bf16,fp32", "--impl", "tuned", "--variant", "sieve", "--once"]
-    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (32, 0, 0)
+    run = ["--lengths", "0,1", "--dtype", "bf16,fp32", "--impl", "tuned", "--variant", "sieve,filter", "--once"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (64, 0, 0)
 
 
 def test_histograms_find_the_threshold_wherever_it_lies():
     case = ["--rows", 1, "--cols", 20000, "--k", "50,8000", "--values", "normal,ties,bits_apart,masked,some_nan,large"]
     run = ["--dtype", "fp32", "--impl", "tuned", "--variant", "bisect,sieve", "--once"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (24, 0, 0)
+
+
+def test_a_filter_gives_way_to_the_sieve_where_its_candidates_do_not_fit():
+    case = ["--rows", 1, "--cols", 100000, "--k", "1,2000", "--values", "normal,ties,bits_apart,masked,sorted,large"]
+    run = ["--dtype", "fp16,fp32", "--impl", "tuned", "--variant", "filter", "--once"]
     assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (24, 0, 0)
 
 
@@ -93,6 +99,7 @@ def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
         "--tokens 70 --heads 2 --head-dim 24 --value-dim 72 --sequences 3 --tail 5 --reverse 1",
         "--tokens 70 --heads 1 --values strong_decay,minus_inf_decay,repeated_keys,huge_v,outliers",
         "--tokens 1000 --heads 1 --head-dim 16 --values trained,half_padded,fast_decay",
+        "--tokens 200 --heads 3 --head-dim 16 --sequences 3 --values half_padded,outliers",
         "--tokens 50 --heads 1 --head-dim 40,128 --values mixed_decay --fp32-w 1 --dtype bf16,fp16",
         "--tokens 50 --heads 1 --head-dim 136 --value-dim 200 --values trained,mixed_decay,outliers --sequences 2",
         "--tokens 40 --heads 1 --head-dim 256 --value-dim 72 --dtype fp16 --fp32-w 1 --reverse 1",

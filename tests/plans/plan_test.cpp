@@ -109,10 +109,13 @@ TEST(Plans, TopkSievesBatchesOfRowsThatAreMuchWiderThanK) {
     return topk::plan(args, device).status.detail;
   };
   for (const int cols : {32000, 50257, 151936}) EXPECT_STREQ(kernel(2048, cols, 50), "sieve");
-  EXPECT_STREQ(kernel(64, 151936, 50), "sieve");
+  EXPECT_STREQ(kernel(64, 151936, 50), "filter");
   EXPECT_STREQ(kernel(16384, 8192, 32, DType::fp32), "sieve");
-  EXPECT_STREQ(kernel(32, 151936, 50, DType::fp32), "sieve");
-  EXPECT_STREQ(kernel(1, 1 << 22, 50), "sieve");
+  EXPECT_STREQ(kernel(32, 151936, 50, DType::fp32), "filter");
+  EXPECT_STREQ(kernel(256, 131072, 2048, DType::fp32), "filter");
+  EXPECT_STREQ(kernel(1024, 131072, 2048, DType::fp32), "sieve");
+  EXPECT_STREQ(kernel(16, 1 << 22, 2048, DType::fp32), "sieve");
+  EXPECT_STREQ(kernel(1, 1 << 22, 50), "filter");
   EXPECT_STREQ(kernel(1, 1 << 22, 1 << 16), "radix");
   EXPECT_STREQ(kernel(8192, 24000, 8), "lanes16");
   EXPECT_STREQ(kernel(4096, 32768, 2048), "bisect");

@@ -81,6 +81,20 @@ def test_a_vocabulary_with_leading_axes_and_lengths():
     assert result.indx.dtype == torch.int32 and torch.equal(result.indx.long(), want)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_wide_rows_whose_winners_bunch_or_repeat_are_selected_exactly(dtype):
+    """A sample misjudges such rows: it sees too many winners, too few, or none that is finite."""
+    cols, k = 163840, 300
+    column, x = torch.arange(cols, device=DEVICE), normal(24, cols)
+    for row, period in enumerate([16, 64, 128, 160, 320, 640, 1280, 5120]):
+        x[row] += 6 * ((column + period // 2 + 8) % period < 16)
+        x[row + 8, 977 * period % (cols - period) :][:period] += 6
+    x[16], x[17], x[18] = x[16].sort().values, x[17].sort(descending=True).values, 1
+    x[19, k // 2 :], x[20, : -2 * k], x[21, ::1000], x[22] = -torch.inf, -torch.inf, torch.inf, x[22].round()
+    x = x.to(dtype)
+    assert torch.equal(warpgauge.topk(x, k, False).indx.long(), plain_torch.top_columns(x, k))
+
+
 def test_the_bitmatrix_has_what_vllm_reads():
     x = normal(5, 40)
     mask = warpgauge.topk(x, 2, n_rows=3).mask
