@@ -1,6 +1,6 @@
 // Top-k of rows that are much wider than k, with a block or a cluster of blocks for each.
 //
-// Where the plan has room for it, a filter tries first (filter.cuh). What follows serves any values.
+// In the variant `filter`, filter.cuh tries first. What follows serves any values.
 //
 // The k largest elements lie in the k stretches of the row that have the largest maxima. So the block keeps only the
 // maxima as the row streams past, selects among them, reads those stretches again, and selects among their elements.
