@@ -33,7 +33,7 @@ Status launch_rows(const Rwkv7Backward& args, const Traces& traces, const chunke
 
 namespace chunked {
 
-Status launch_screening(const Rwkv7Inputs& in, HeadVerdict* verdicts, Stream stream);
+Status launch_screening(const Rwkv7Backward& args, HeadVerdict* verdicts, Stream stream);
 // Wide heads fill the traces, if there are any.
 Status launch_forward(const Rwkv7Forward& args, const Plan& plan, HeadFilter filter, const Traces& traces,
                       Stream stream);

@@ -148,7 +148,7 @@ Status launch_chunked(Rwkv7Backward p, bool saved, const BackwardMemory& memory,
                        ? nullptr
                        : reinterpret_cast<chunked::HeadVerdict*>(workspace + memory.scratch + memory.checkpoints +
                                                                  chunked::HeadFilter::kCounterBytes);
-  Status status = verdicts != nullptr ? chunked::launch_screening(p.in, verdicts, stream) : Status{};
+  Status status = verdicts != nullptr ? chunked::launch_screening(p, verdicts, stream) : Status{};
   if (status.ok()) status = launch_round(p, saved, {verdicts}, 0, traces, scratch, stream);
   const auto follow = [&](auto launch_next) {
     if (const Status next = status.ok() ? launch_next() : status; !next.ok()) status = next;

@@ -255,7 +255,7 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
       const Segment segment = segment_of(block);
       if (!job.filter.takes(segment.head) || !segment.exists()) return;
       run_block<S, kRelay>(job, segment);
-      __syncthreads();
+      meet_block();
       retire_slots(slots_of<S, kRelay>(), job.slots);
     });
   } else {

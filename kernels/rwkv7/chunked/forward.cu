@@ -189,7 +189,7 @@ __device__ void run_second_round(const Job& job) {
     if (!job.filter.takes(share.segment.head) || !share.exists(job) || !leaves_anything(job, share.segment.head))
       return;
     run_block_apart<S>(shared_job, block, false);
-    __syncthreads();
+    meet_block();
     retire_slots(dynamic_shared<Slot<S>>(), job.slots[1]);
   });
 }

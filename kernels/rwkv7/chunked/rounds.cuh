@@ -3,15 +3,22 @@
 
 #include <algorithm>
 
+#include "rwkv7/chunked/ptx.cuh"
 #include "rwkv7/problem.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
+// A barrier for warps that have had different roles.
+__device__ inline void meet_block() {
+  __syncwarp();
+  any_of_block(false);
+}
+
 struct alignas(2) HeadVerdict {
-  bool repeats;      // Known before the first round, which leaves the head out.
+  bool is_suspect;   // Known before the first round, which leaves the head out.
   bool has_outlier;  // Found by the first round.
 
-  __device__ bool needs_two_parts() const { return repeats | has_outlier; }
+  __device__ bool needs_two_parts() const { return is_suspect | has_outlier; }
 };
 
 struct HeadFilter {
@@ -30,7 +37,7 @@ struct HeadFilter {
   __device__ bool takes(const Head& head) const {
     if (verdicts == nullptr) return true;
     const HeadVerdict verdict = verdicts[head.index];
-    return is_second_round ? starts_if(verdict.needs_two_parts()) : !verdict.repeats;
+    return is_second_round ? starts_if(verdict.needs_two_parts()) : !verdict.is_suspect;
   }
 
   // A block takes a microsecond even to find that it has no work. So the second round launches only as many as can run
@@ -49,10 +56,10 @@ struct HeadFilter {
     while (true) {
       // Each block's last draw is a blank, and the last of all leaves zero for the next launch.
       if (threadIdx.x == 0) job = atomicInc(drawn(), jobs + gridDim.x - 1);
-      __syncthreads();
+      meet_block();
       if (job >= jobs) return;
       run(job);
-      __syncthreads();
+      meet_block();
     }
   }
 
