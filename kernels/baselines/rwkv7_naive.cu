@@ -39,7 +39,7 @@ struct Stepper {
   }
 
   __device__ float project(const float* state, float Channel::*weight) const {
-    float sum = 0;
+    double sum = 0;  // A running sum in fp32 loses fp32's tolerance where a wide head's terms cancel.
     for (int channel = 0; channel < in.key_dim; ++channel) sum += channels[channel].*weight * state[at(channel)];
     return sum;
   }

@@ -112,6 +112,17 @@ def test_the_tensor_core_kernels_pass(case):
     assert all(row["kernel"].startswith(("chunked", "relay")) for row in read_rows("out.csv"))
 
 
+def test_a_few_tokens_without_a_state_pass_in_every_head():
+    """Among so many heads, the few sums of some cancel by chance."""
+    case = ["--op", "rwkv7_fwd,rwkv7_dplr_bwd", "--batch", 1, "--heads", 150, "--tokens", "1,3", "--stateless", 1]
+    assert counts(emulated("validate", *case, "--impl", "chunked", "--once")) == (4, 0, 0)
+
+
+def test_a_few_tokens_in_narrow_heads_have_room_to_spare():
+    case = ["--op", "rwkv7_bwd", "--batch", 1, "--heads", 300, "--head-dim", 8, "--tokens", 2, "--tolerance", 3e-3]
+    assert counts(emulated("validate", *case, "--impl", "chunked", "--once")) == (1, 0, 0)
+
+
 def test_a_prompt_packed_with_decoding_steps_gets_both_kernels():
     case = ["--tokens", "150,1700", "--heads", 3, "--head-dim", 8, "--sequences", 100, "--decoding", 97, "--tail", 3]
     run = ["--state-type", "fp32", "--skipped-pct", 20, "--impl", "tuned", "--once", "--csv", "out.csv"]

@@ -213,7 +213,7 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
   const Job& shared_job = shared_copy(job);
   bool saw_repeats = false;
   if constexpr (kIsBf16<T>) {
-    const bool one_part = !job.filter.is_second_round;
+    const bool one_part = job.filter.verdicts != nullptr ? !job.filter.is_second_round : !is_scant(segment.head);
     if (one_part && run_block<InOne>(job, shared_job, segment, states, task, false, saw_repeats)) return;
     if (one_part) retire_slots(dynamic_shared<Slot<InOne>>(), job.slots[0]);
     const bool has_outliers = __syncthreads_or(saw_repeats) == 0 && one_part;

@@ -1,4 +1,4 @@
-// Finds stretches in which a few tokens repeat, as padding does.
+// Finds stretches in which a few tokens repeat, as padding does, and sequences that have only a few.
 //
 // There the state grows in directions that later products cancel, and 11 bits are too few. A stretch shows in 16 tokens
 // spread over it, and a period of up to 85 in how those meet its first 16.
@@ -15,6 +15,9 @@ inline constexpr float kLeastCommonCosine = 0.965F;
 // Gradients need less of the values: behind a GroupNorm, do is at right angles to what they have in common.
 inline constexpr float kLeastCommonValueCosine = 0.65F;
 inline constexpr int kPairs = kChunk * (kChunk - 1) / 2;
+
+// Without a state or its gradient, the results of so few tokens hang on a few sums, which may all cancel by chance.
+__device__ inline bool is_scant(const Head& head) { return head.length > 0 && head.length <= 12; }
 
 // Rows of length 1. A row of zeros becomes NaN, which is nobody's twin.
 __device__ inline Operand<1> normalised(Square rows) {

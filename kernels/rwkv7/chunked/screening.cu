@@ -11,10 +11,7 @@ namespace {
 constexpr int kWindow = kChunk * kChunk, kWindowStep = kWindow - 2 * kChunk;
 constexpr int kMostWarps = 32;
 
-// Without a state or its gradient, so few tokens leave each gradient a sum of few terms, and all may cancel by chance.
-constexpr int kMostScantTokens = 8;
-
-// A sample of its first rows tells.
+// Its first elements tell.
 __device__ bool is_blank(const float* states, const Rwkv7Inputs& in, const Head& head) {
   return states == nullptr || __all_sync(kAllLanes, states[head.index * in.key_dim * in.value_dim + lane_id()] == 0);
 }
@@ -22,8 +19,9 @@ __device__ bool is_blank(const float* states, const Rwkv7Inputs& in, const Head&
 __global__ void __launch_bounds__(kMostWarps* kWarp)
     screening_kernel(const __grid_constant__ Rwkv7Inputs in, const float* dfinal_state, HeadVerdict* verdicts) {
   const Head head(in, blockIdx.x);
-  bool found = head.length > 0 && head.length <= kMostScantTokens &&
-               (is_blank(in.initial_state, in, head) || is_blank(dfinal_state, in, head));
+  const bool is_narrow = min(in.key_dim, in.value_dim) <= kChunk;
+  bool found =
+      is_scant(head) && (is_narrow || is_blank(in.initial_state, in, head) || is_blank(dfinal_state, in, head));
   const int64_t at_once = blockDim.x / kWarp / 2 * kWindowStep;
   for (int64_t first = warp_id() / 2 * kWindowStep; first + 1 < head.length && !found; first += at_once)
     found = repeats(in, head, first, min(head.length - first, int64_t{kWindow}), Direction::backwards);
