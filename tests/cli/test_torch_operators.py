@@ -114,6 +114,20 @@ def test_only_the_backward_pass_of_differentiable_kernels_is_judged_and_timed():
     assert float(slow["tflop_per_s"]) == pytest.approx(4 * 128 * 128 * 64 / float(slow["time_us"]) / 1e6, rel=0.01)
 
 
+@pytest.mark.parametrize(("tolerance", "status"), [({}, "pass"), ({"out": 2e-5}, "pass"), ({"out": 1e-6}, "fail")])
+def test_large_values_widen_the_tolerance_unless_the_operator_narrowed_it(tolerance, status):
+    mine = write(
+        f"""
+        @operator(example=lambda n=20000: dict(x=torch.randn(n)), tolerance={tolerance})
+        def doubled(x): return 2 * x
+        @kernel("doubled")
+        def nearly(x): return 2.0001 * x
+        """
+    )
+    rows = rows_of("validate", "--op", "doubled", "--values", "large", *mine, status=int(status == "fail"))
+    assert rows["nearly"]["status"] == status
+
+
 MIXED = """
 def state(n=600):
     p, m = torch.randn(2, n)

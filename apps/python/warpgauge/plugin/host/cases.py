@@ -130,7 +130,8 @@ class Case(ABC):
     def _tolerance(self, name: str, kind: Element, terms: Request) -> float:
         is_tf32 = kind.name == "fp32" and (terms["tf32"] or self.uses_tf32)
         own = self.op.tolerance.get(name, program.tf32_tolerance if is_tf32 else kind.tolerance)
-        return terms["tolerance"] or max(own, LEAST_TOLERANCES.get(self.values, 0) if kind.name == "fp32" else 0)
+        may_widen = kind.name == "fp32" and own >= kind.tolerance  # An operator that asks for less means it.
+        return terms["tolerance"] or max(own, LEAST_TOLERANCES.get(self.values, 0) if may_widen else 0)
 
     def _terms(self, standard: Standard, request: Request, is_last_word: bool) -> Terms:
         tolerance = self._tolerance(standard.name, standard.kind, request["terms"])
