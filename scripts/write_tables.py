@@ -103,6 +103,17 @@ def baselines_table() -> str:
     return table("Op|Case|µs|Against naive|Against cuBLAS or CUB", lines)
 
 
+def rwkv7_table() -> str:
+    """The cases that both passes have, but for the baselines' one."""
+    cases = timed_cases("h100.csv")
+    lines = []
+    for (op, case, dtype), rows in cases.items():
+        keys = [("rwkv7_fwd", case, dtype), (op, case, dtype), (op, f"{case} saved_checkpoints=1", dtype)]
+        if op == "rwkv7_bwd" and keys[0] in cases and "naive" not in rows:
+            lines.append([case, dtype, *(microseconds(cases[key]["tuned"]) if key in cases else "" for key in keys)])
+    return table("Case|Type|Forward, µs|Backward, µs|With saved checkpoints", lines)
+
+
 def peers_table(only_headlines: bool) -> str:
     """A loss is always shown."""
     lines = []
@@ -136,6 +147,7 @@ def main() -> None:
     page = ROOT / "docs/results.md"
     rewrite(page, "standard cases", shares_table("h100.csv"), "Large standard cases")
     rewrite(page, "random shapes", shares_table("h100-sweep.csv"), "Random shapes")
+    rewrite(page, "rwkv7", rwkv7_table(), "RWKV-7")
     rewrite(page, "baselines", baselines_table(), "Baselines, on one small case")
     rewrite(page, "peers", peers_table(only_headlines=False), "Peers")
     rewrite(ROOT / "README.md", "headlines", peers_table(only_headlines=True))
