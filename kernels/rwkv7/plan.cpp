@@ -17,6 +17,7 @@ struct Room {
   int other_bytes = 0;
   int most_producers = kMostProducers;
   int fewest_paired = kFewestPairedProducers;
+  bool suits_three = false;  // Blocks on a multiprocessor, with one producer each.
 };
 
 Room backward_room(Config config) {
@@ -40,6 +41,7 @@ Crew crew_for(Config config, Room room, int64_t blocks, const Device& device) {
   };
   // Which chunks go the steep way depends on the number of producers.
   const bool is_crowded = blocks > device.multiprocessors || device.batch_invariant;
+  if (room.suits_three && blocks > 2 * device.multiprocessors) return sharing(3);
   return sharing(is_crowded && sharing(2).producers >= room.fewest_paired ? 2 : 1);
 }
 
@@ -296,11 +298,13 @@ Plan plan(const Rwkv7Backward& args, const Device& device) {
       !aligned_to(16, args.d_o, args.dr, args.dw, args.dk, args.dv, args.dkk, args.da, args.db))
     return recurrent_plan(in, 2, device);
   const Config config = config_for(in);
-  Plan chosen =
-      chunked_plan(in, backward_split(in, device), backward_room(config), {config.carry_slot_bytes()}, device);
   const Crew relay = relay_crew(config, device);
+  const TimeSplit split = backward_split(in, device);
   const bool is_brief = in.sequences * in.heads > device.multiprocessors && in.tokens < kShortestRelay * in.sequences &&
-                        !chosen.split.in_series() && !device.batch_invariant;
+                        !split.in_series() && !device.batch_invariant;
+  Room room = backward_room(config);
+  room.suits_three = relay.relay && is_brief;
+  Plan chosen = chunked_plan(in, split, room, {config.carry_slot_bytes()}, device);
   if (relay.relay && !is_brief) chosen.crew = relay;
   return chosen;
 }

@@ -21,7 +21,7 @@ inline constexpr int kMostProducersBeside = 4;
 inline constexpr int kFewestPairedProducers = 3, kFewestPairedBackwardProducers = 2;
 // A slot for each of a relay's three teams, and one for each producer.
 inline constexpr int kFewestRelaySlots = 6;
-// Below this, two blocks that hide each other's starts are better than a relay.
+// Below this, several blocks that hide each other's starts are better than a relay.
 inline constexpr int kShortestRelay = 24 * chunked::kChunk;
 // A shorter segment would take longer to start than to run.
 inline constexpr int kShortestSegment = 8 * chunked::kChunk;

@@ -85,8 +85,8 @@ TEST(Rwkv7Plan, WideHeadsFitUnlessTheyAreMostlyPadding) {
       ASSERT_EQ(ahead.config.size, 256) << name;
       EXPECT_TRUE(ahead.split.side_by_side()) << name;
       expect_fit(ahead, ahead.crew, ahead.config.slot_bytes(), 0, device);
-      ASSERT_EQ(back.kernel == Kernel::chunked, device.shared_bytes > kLeastSharedBytes) << name;
-      if (back.kernel == Kernel::chunked) expect_fit(back, back.crew, back.config.carry_slot_bytes(), 0, device);
+      ASSERT_EQ(back.kernel, Kernel::chunked) << name;
+      expect_fit(back, back.crew, back.config.carry_slot_bytes(), 0, device);
       args.in.key_dim = 64;
       EXPECT_EQ(plan(args, device).kernel, Kernel::recurrent) << name;
     }
@@ -168,6 +168,14 @@ TEST(Rwkv7Plan, RelaysUnlessSequencesAreManyAndBriefOrRoomIsShort) {
   EXPECT_FALSE(relays(forward(8, 64, 64, 64), "sm_90"));
   EXPECT_FALSE(relays(forward(8, 4096, 64, 64, DType::fp16), "sm_90"));
   EXPECT_FALSE(relays(forward(8, 4096, 64, 64), "sm_80"));
+}
+
+TEST(Rwkv7Plan, ThreeBlocksOfBriefSequencesShareAMultiprocessor) {
+  const Plan back = plan(Rwkv7Backward{forward(8, 64, 64, 64).in}, h100());
+  const int bytes = back.config.exchange_bytes() + back.crew.slots * back.config.backward_slot_bytes();
+  EXPECT_GE(back.crew.slots, 2);
+  EXPECT_LE(3 * (bytes + 2048), 228 << 10);
+  EXPECT_LE(3 * (back.config.consumers() + back.crew.producers), back.config.most_warps());
 }
 
 TEST(Rwkv7Plan, KeepsLittleRoomForTheRecurrentKernelsUnlessTheShapeNeedsThem) {

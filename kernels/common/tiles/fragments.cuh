@@ -1,4 +1,4 @@
-// 16 x 16 matrices in a warp's registers and in shared memory, and their products on tensor cores.
+// 16 x 16 matrices in a warp's registers, and their products on tensor cores.
 //
 // Lane 4g + t holds columns 2t and 2t + 1 of row g in each 8 x 8 quarter. Quarter i starts at row 8 (i % 2) and column
 // 8 (i / 2). Sums and operands share this layout, so a result becomes the next operand with no shuffle.
@@ -15,6 +15,19 @@ inline constexpr int kSquareSide = 16;
 template <class Value>
 __device__ Value pinned(Value value) {
   return __shfl_sync(kAllLanes, value, lane_id());
+}
+
+// The same for a value that all lanes share, which it also tells the compiler. After a branch on any other value, every
+// shuffle and product would first check that the lanes are still together.
+template <class Value>
+__device__ Value uniform(Value value) {
+  static_assert(sizeof value % 4 == 0);
+  uint32_t words[sizeof value / 4];
+  memcpy(words, &value, sizeof value);
+#pragma unroll
+  for (uint32_t& word : words) word = __shfl_sync(kAllLanes, word, 0);
+  memcpy(&value, words, sizeof value);
+  return value;
 }
 
 __device__ inline int lane_row() { return lane_id() / 4; }
@@ -136,87 +149,6 @@ struct Operand {
       scaled.words[i / 4][i % 4] =
           bit_cast<uint32_t>(__hmul2(bit_cast<__half2>(words[i / 4][i % 4]), __float2half2_rn(factor)));
     return scaled;
-  }
-};
-
-// A right operand wants its quarters in another order of registers. Loading them so saves moves.
-enum class Side { left, right };
-enum class Turn { none, transposed };
-
-// Where this lane's row starts in a square of a tile or in a block, in bytes, for both orders of the quarters.
-template <int kCols>
-struct Lanes {
-  int in_tile[2], in_block[2];
-
-  __device__ Lanes() {
-#pragma unroll
-    for (int crossed = 0; crossed < 2; ++crossed) {
-      const int lower = lane_id() >> (3 + crossed) & 1, right = lane_id() >> (4 - crossed) & 1;
-      in_tile[crossed] = pinned((8 * lower + lane_id() % 8) * 2 * (kCols + 8) + 16 * right);
-      in_block[crossed] = pinned((lower + 2 * right) * 128 + lane_id() % 8 * 16);
-    }
-  }
-};
-
-template <int kParts, Side kSide, Turn kTurn>
-__device__ Operand<kParts> load_operand(const void* square, const int (&offsets)[2], int part_bytes) {
-  const char* row =
-      static_cast<const char*>(square) + offsets[(kSide == Side::right) != (kTurn == Turn::transposed) ? 1 : 0];
-  Operand<kParts> operand;
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    const uint4 words = load_matrices<kTurn == Turn::transposed>(row + part * part_bytes);
-    operand.words[part][0] = words.x;
-    operand.words[part][kSide == Side::left ? 1 : 2] = words.y;
-    operand.words[part][kSide == Side::left ? 2 : 1] = words.z;
-    operand.words[part][3] = words.w;
-  }
-  return operand;
-}
-
-// Sixteen tokens by kCols channels, row-major.
-template <int kCols, int kParts>
-struct alignas(16) Tile {
-  static constexpr int kPitch = 2 * (kCols + 8);
-  uint16_t data[kParts][kSquareSide][kCols + 8];
-
-  template <Side kSide, Turn kTurn = Turn::none, int kLoaded = kParts>
-  __device__ Operand<kLoaded> load(const Lanes<kCols>& lanes, int first_col) const {
-    return load_operand<kLoaded, kSide, kTurn>(&data[0][0][first_col], lanes.in_tile, sizeof data[0]);
-  }
-
-  // Channels 2 lane and 2 lane + 1 from `first_col` on, for four tokens.
-  __device__ uint4 load_pairs(int first_token, int first_col) const {
-    return load_matrices(&data[0][lane_id() / 8][lane_id() % 8 * 8] + first_token * (kCols + 8) + first_col);
-  }
-
-  // What `load_pairs` loads.
-  __device__ void store_pairs(int first_token, int first_col, const Operand<kParts>& pairs) {
-#pragma unroll
-    for (int part = 0; part < kParts; ++part)
-      store_matrices<16, kPitch, 2 * kPitch>(&data[part][first_token][first_col], pairs.words[part], lane_id());
-  }
-
-  __device__ void store(int first_col, const Operand<kParts>& square) {
-#pragma unroll
-    for (int part = 0; part < kParts; ++part)
-      store_matrices<kPitch, 8 * kPitch, 16>(&data[part][0][first_col], square.words[part], lane_id());
-  }
-};
-
-// One square, quarter by quarter.
-template <int kParts>
-struct alignas(16) Block {
-  uint32_t words[kParts][4][kWarp];
-
-  template <Side kSide, Turn kTurn = Turn::none, int kCols>
-  __device__ Operand<kParts> load(const Lanes<kCols>& lanes) const {
-    return load_operand<kParts, kSide, kTurn>(words, lanes.in_block, sizeof words[0]);
-  }
-
-  __device__ void store(const Operand<kParts>& operand) {
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) store_matrices<16, 128, 256>(words[part], operand.words[part], lane_id());
   }
 };
 

@@ -31,9 +31,9 @@ __device__ inline void await_copies() {
 }
 
 // A streaming store under a predicate, since a branch would cost more than it.
-__device__ inline void store_if_below(int index, int limit, uint2* to, uint2 words) {
-  asm volatile("{ .reg .pred p; setp.lt.s32 p, %3, %4; @p st.global.cs.v2.b32 [%0], {%1, %2}; }" ::"l"(to),
-               "r"(words.x), "r"(words.y), "r"(index), "r"(limit));
+__device__ inline void store_if_below(int index, int limit, uint4* to, uint4 words) {
+  asm volatile("{ .reg .pred p; setp.lt.s32 p, %5, %6; @p st.global.cs.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
+               "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(index), "r"(limit));
 }
 
 // Each lane gives the address of one 16-byte row of four 8 x 8 matrices.
@@ -54,26 +54,28 @@ __device__ uint4 load_matrices(const void* row) {
   return words;
 }
 
-// Matrix i starts i % 2 * kDown + i / 2 * kAcross bytes after `first`, and its rows are kRow bytes apart.
-template <int kRow, int kDown, int kAcross>
-__device__ void store_matrices(void* first, const uint32_t (&from)[4], unsigned lane) {
+// The reverse. GPUs before Hopper lack the instruction, and need `row_of(lane)` for the other lanes' rows.
+template <bool kTransposed = false, class RowOf>
+__device__ void store_matrices(const uint32_t (&from)[4], [[maybe_unused]] void* row, [[maybe_unused]] RowOf row_of) {
 #if __CUDA_ARCH__ >= 900
-  const unsigned matrix = kAcross == 2 * kDown ? lane / 8 * kDown : lane / 8 % 2 * kDown + lane / 16 * kAcross;
-  const unsigned row = kDown == 8 * kRow && kAcross == 2 * kDown ? lane * kRow : matrix + lane % 8 * kRow;
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(first) + row),
-               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
-               : "memory");
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+                 "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+                 "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+                 : "memory");
+  }
 #else
-  char* own = static_cast<char*>(first) + lane / 4 * kRow + lane % 4 * 4;
+  const unsigned lane = threadIdx.x % 32;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) *reinterpret_cast<uint32_t*>(own + i % 2 * kDown + i / 2 * kAcross) = from[i];
+  for (int i = 0; i < 4; ++i) {
+    uint32_t pair = from[i];
+    if (kTransposed) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    reinterpret_cast<uint32_t*>(row_of(8 * i + lane / 4))[lane % 4] = pair;
+  }
 #endif
-}
-
-// Of an 8 x 8 matrix of 16-bit elements.
-__device__ inline uint32_t transposed(uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
 }
 
 // sum += left right^T for 16 x 16 matrices, quarter by quarter. Operands in fp32 have 8 columns, and count as tf32.
@@ -101,6 +103,13 @@ __device__ void multiply_quarters(float2 (&sum)[4], const uint32_t (&left)[4], c
   }
 }
 
+#if __CUDA_ARCH__ >= 900
+#define WARPGAUGE_POLL(form) "{ .reg .pred p; mbarrier.try_wait" form ".shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+#else
+#define WARPGAUGE_POLL(form) \
+  "{ .reg .pred p; mbarrier.test_wait" form ".shared.b64 p, [%1], %2; @!p nanosleep.u32 20; selp.u32 %0, 1, 0, p; }"
+#endif
+
 // A barrier in shared memory that waiters pass one by one, so that a slow warp holds no other back.
 class Signal {
  public:
@@ -113,24 +122,22 @@ class Signal {
   }
   __device__ void wait(int parity) {
     for (uint32_t done = 0; done == 0;) {
-#if __CUDA_ARCH__ >= 900
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                   : "=r"(done)
-                   : "r"(shared_address(&state_)), "r"(parity)
-                   : "memory");
-#else
-      asm volatile(
-          "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; @!p nanosleep.u32 20; selp.u32 %0, 1, 0, "
-          "p; }"
-          : "=r"(done)
-          : "r"(shared_address(&state_)), "r"(parity)
-          : "memory");
-#endif
+      asm volatile(WARPGAUGE_POLL(".parity") : "=r"(done) : "r"(shared_address(&state_)), "r"(parity) : "memory");
+    }
+  }
+  // Arrives, and waits for the others that it expects.
+  __device__ void meet() {
+    uint64_t round;
+    asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(round) : "r"(shared_address(&state_)) : "memory");
+    for (uint32_t done = 0; done == 0;) {
+      asm volatile(WARPGAUGE_POLL("") : "=r"(done) : "r"(shared_address(&state_)), "l"(round) : "memory");
     }
   }
 
  private:
   uint64_t state_;
 };
+
+#undef WARPGAUGE_POLL
 
 }  // namespace warpgauge::tiles

@@ -11,22 +11,20 @@ class Ring {
  public:
   // The whole block calls this.
   __device__ Ring(Target* slots, int count, int consumer_warps)
-      : at_(pinned(shared_address(slots))),
-        bytes_(pinned(count * static_cast<int>(sizeof(Target)))),
+      : at_(uniform(shared_address(slots))),
+        bytes_(uniform(count * static_cast<int>(sizeof(Target)))),
         end_(at_ + bytes_) {
-    if (threadIdx.x < count) {
-      slots[threadIdx.x].full.expect_threads(kWarp);
-      slots[threadIdx.x].free.expect_threads(consumer_warps * kWarp);
+    // A warp opens only one signal at a time.
+#pragma unroll 1
+    for (int at = warp_id(); at < 2 * count && lane_id() == 0; at += blockDim.x / kWarp) {
+      Target& slot = slots[at / 2];
+      (at % 2 == 0 ? slot.full : slot.free).expect_threads(at % 2 == 0 ? kWarp : consumer_warps * kWarp);
     }
     __syncthreads();
   }
 
   // A copy in registers of its own. Shared with another role's, a value is spilled for both if either is short of room.
-  __device__ Ring own() const {
-    Ring copy = *this;
-    copy.at_ = pinned(at_), copy.bytes_ = pinned(bytes_), copy.end_ = pinned(end_), copy.parity_ = pinned(parity_);
-    return copy;
-  }
+  __device__ Ring own() const { return uniform(*this); }
 
   // nvcc 13.0 hangs on __cvta_shared_to_generic here.
   __device__ Target& slot() const {

@@ -14,7 +14,11 @@ template <class Arguments>
 __device__ const Arguments& shared_copy(const Arguments& arguments) {
   static_assert(sizeof(Arguments) % 8 == 0 && sizeof(Arguments) <= kSharedArguments - 64);
   __shared__ uint64_t words[sizeof(Arguments) / 8];
-  for (unsigned at = threadIdx.x; at < sizeof(Arguments) / 8; at += blockDim.x)
+  // Each warp takes a line of the constant cache, so that their misses overlap.
+  constexpr unsigned kLine = 8;
+#pragma unroll 1
+  for (unsigned at = warp_id() * kLine + lane_id(); at < sizeof(Arguments) / 8 && lane_id() < kLine;
+       at += blockDim.x / kWarp * kLine)
     words[at] = reinterpret_cast<const uint64_t*>(&arguments)[at];
   return *reinterpret_cast<const Arguments*>(words);
 }

@@ -33,7 +33,7 @@ template <bool kPlain, class S>
 __device__ __forceinline__ bool take_alone(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
                                            const Ring<BackwardSlot<S>>& ring, State<S>& gradient, int& exponent) {
   Exchange<S>& exchange = *dynamic_shared<Exchange<S>>();
-  if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
+  if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, team.lanes(), exchange);
   ring.await_full();
   BackwardSlot<S>& slot = ring.slot();
   if (kPlain && !slot.is_plain()) return false;
@@ -56,7 +56,7 @@ template <class S>
 WARPGAUGE_APART void take_the_rest_alone(const Rwkv7Backward& p, const Segment& segment, int turn,
                                          Ring<BackwardSlot<S>> ring, State<S>& gradient_in_memory, int exponent) {
   __builtin_assume(__isShared(&p) && __isShared(&segment));
-  State<S> gradient = gradient_in_memory;
+  State<S> gradient = gradient_in_memory.resumed();
   for (; turn < segment.chunks; ++turn, ring.release(), ring.advance()) {
     Team<S> team(p, segment, *dynamic_shared<Exchange<S>>(), turn, 1);
     take_alone<false>(p, segment, team, ring, gradient, exponent);
@@ -83,14 +83,14 @@ __device__ void run_alone(const Rwkv7Backward& p, const Segment& segment, Work s
 template <bool kPlain, class S>
 __device__ __forceinline__ int carry_for_teams(const Rwkv7Backward& p, const Segment& segment, unsigned turn,
                                                Ring<BackwardSlot<S>>& ring, State<S>& gradient, int& exponent) {
-  const Lanes<S::kSize> lanes;
+  const Lanes lanes;
   for (Cursor cursor = segment.cursor(segment.chunks - 1 - turn); turn < segment.chunks;
        ++turn, cursor.advance(-1), ring.advance()) {
     Exchange<S>& exchange = dynamic_shared<Exchange<S>>()[turn % kRelayTeams];
     const int parity = turn / kRelayTeams % 2;
     ring.await_full();
     exchange.emptied.wait(parity ^ 1);
-    const BackwardSlot<S>& slot = ring.slot();
+    BackwardSlot<S>& slot = ring.slot();
     if (kPlain && !slot.is_plain()) break;
     const Exponents e = slot.exponents;
     const int shift = gradient_shift_for(exponent, e, gradient.shift);
@@ -100,7 +100,7 @@ __device__ __forceinline__ int carry_for_teams(const Rwkv7Backward& p, const Seg
       carry_back<kPlain>(p, cursor.chunk(), slot, e, shift, lanes, gradient, exchange);
     } else {
       gradient.set_shift(is_drowned ? shift : 0);
-      exchange.hand_over(gradient, is_drowned);
+      exchange.hand_over(lanes, gradient, is_drowned);
       carry_tokens(p, cursor.chunk(), gradient);
     }
     exchange.publish_exponent(gradient);
@@ -116,8 +116,9 @@ template <class S>
 WARPGAUGE_APART void carry_the_rest(const Rwkv7Backward& p, Segment segment, int turn, Ring<BackwardSlot<S>> ring,
                                     State<S>& gradient_in_memory, int exponent) {
   __builtin_assume(__isShared(&p));
-  State<S> gradient = gradient_in_memory;
-  carry_for_teams<false>(p, segment, turn, ring, gradient, exponent);
+  State<S> gradient = gradient_in_memory.resumed();
+  ring = ring.own(), exponent = uniform(exponent);
+  carry_for_teams<false>(p, uniform(segment), uniform(turn), ring, gradient, exponent);
   gradient_in_memory = gradient;
 }
 
@@ -136,7 +137,7 @@ __device__ void run_carrier(const Rwkv7Backward& p, const Segment& segment, Work
 template <bool kPlain, class S>
 __device__ __forceinline__ bool take_turn(const Rwkv7Backward& p, const Segment& segment, Team<S>& team,
                                           const Ring<BackwardSlot<S>>& ring, Exchange<S>& exchange, int parity) {
-  if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, exchange);
+  if (!team.has_checkpoint()) land_initial_state(p.in, segment.head.index, team.lanes(), exchange);
   ring.await_full();
   BackwardSlot<S>& slot = ring.slot();
   if (kPlain && !slot.is_plain()) return false;
@@ -210,6 +211,7 @@ __device__ __forceinline__ void run_block(const Job& job, const Segment& segment
     exchanges[threadIdx.x].filled.expect_threads(S::kBlocks * kWarp);
     exchanges[threadIdx.x].emptied.expect_threads(S::kBlocks * kWarp);
   }
+  if (Exchange<S>::kMeetsBySignal && threadIdx.x == 0) exchanges->met.expect_threads(S::kBlocks * kWarp);
   const Ring ring(slots_of<S, kRelay>(), job.slots, (kRelay ? 2 : 1) * S::kBlocks);
   const int warp = uniform_warp_id();
   if (warp >= kConsumers) {
@@ -220,6 +222,8 @@ __device__ __forceinline__ void run_block(const Job& job, const Segment& segment
       job.filter.verdicts[segment.head.index].has_outlier = true;
     return;
   }
+  // The producers fill the ring while the checkpoints or the boundaries are still being made.
+  await_previous_kernel();
   if constexpr (kRelay) {
     const int turn = warp / S::kBlocks - 1;
     if (turn >= 0) return run_in_turns(p, segment, shared, ring, turn);
@@ -229,7 +233,6 @@ __device__ __forceinline__ void run_block(const Job& job, const Segment& segment
     return StateMemory::at(states, DType::fp32, segment.head.index, in.key_dim * in.value_dim);
   };
   const bool is_given = split.in_series() ? segment.is_last() : segment.siblings == 1;
-  await_boundaries(split);
   State<S> gradient;
   gradient.load(is_given ? own(p.dfinal_state)
                          : boundaries.state(in, split.in_series() ? segment.handed_index() : segment.index(in, split)),
@@ -250,17 +253,19 @@ __global__ void __launch_bounds__(kRelay ? S::kMostThreads : (S::kBlocks + kBack
   const auto segment_of = [&](unsigned block) {
     return Segment(in, job.split, segment_at(in, job.split, job.first_block + block, Direction::backwards));
   };
-  if constexpr (kIsBf16<typename S::T> && S::kParts == 2) {
-    job.filter.draw_jobs(in, job.blocks, [&](unsigned block) {
-      const Segment segment = segment_of(block);
-      if (!job.filter.takes(segment.head) || !segment.exists()) return;
-      run_block<S, kRelay>(job, segment);
-      meet_block();
-      retire_slots(slots_of<S, kRelay>(), job.slots);
-    });
+  if constexpr (S::kIsSecondRound) {
+    job.filter.draw_jobs(
+        in, job.blocks, [&](unsigned block) __attribute__((always_inline)) {
+          const Segment segment = segment_of(block);
+          if (!job.filter.takes(segment.head) || !segment.exists()) return;
+          run_block<S, kRelay>(job, segment);
+          meet_block();
+          retire_slots(slots_of<S, kRelay>(), job.slots);
+          if (threadIdx.x == 0) retire(dynamic_shared<Exchange<S>>()->met);
+        });
   } else {
     const Segment segment = segment_of(blockIdx.x);
-    if (!job.filter.takes(segment.head) || !segment.exists()) return await_boundaries(job.split);
+    if (!job.filter.takes(segment.head) || !segment.exists()) return await_previous_kernel();
     run_block<S, kRelay>(job, segment);
   }
 }
@@ -286,7 +291,7 @@ Status launch_backward(const Rwkv7Backward& args, bool saved, const Plan& plan, 
               .blocks = filter.is_second_round ? HeadFilter::drawing_blocks(count) : count,
               .threads = (plan.config.backward_consumers(crew.relay) + crew.producers) * kWarp,
               .shared_bytes = plan.config.exchanges_bytes(crew.relay) + crew.slots * plan.config.backward_slot_bytes(),
-              .early_start = first > 0 || filter.is_second_round || plan.split.side_by_side()};
+              .early_start = first > 0 || !saved || plan.split.side_by_side()};
           const Job job{args,   Sources(args), plan.split, boundaries,
                         filter, crew.slots,    first,      static_cast<unsigned>(count)};
           return launch(kernel_name(plan.split, crew.relay), kernel, grid, stream, job);

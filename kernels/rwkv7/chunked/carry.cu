@@ -31,9 +31,10 @@ WARPGAUGE_APART int carry_chunks(const Job& job, Task task, const Segment& segme
                                  Ring<CarrySlot<S>>& ring_in_memory, State<S>& gradient_in_memory) {
   __builtin_assume(__isShared(&job) && __isShared(&segment));
   const Rwkv7Inputs& in = job.p.in;
-  const Lanes<S::kSize> lanes;
-  Ring<CarrySlot<S>> ring = ring_in_memory;
-  State<S> gradient = gradient_in_memory;
+  const Lanes lanes;
+  Ring<CarrySlot<S>> ring = ring_in_memory.own();
+  State<S> gradient = gradient_in_memory.resumed();
+  chunk = uniform(chunk), task = uniform(task);
   for (; chunk >= 0; --chunk, ring.release(), ring.advance()) {
     const int step = segment.step(chunk), end = step + kChunk;
     const bool traces = S::kIsWide && task == Task::outputs;
@@ -42,7 +43,7 @@ WARPGAUGE_APART int carry_chunks(const Job& job, Task task, const Segment& segme
     const float largest = gradient.largest();
     const int exponent = exponent_of(largest) - gradient.shift;
     ring.await_full();
-    const CarrySlot<S>& slot = ring.slot();
+    CarrySlot<S>& slot = ring.slot();
     const Exponents e = slot.exponents;
     if (largest == INFINITY || slot.way == Way::stepwise || slot.is_drowned_by(exponent, added_to_gradient(e))) break;
     const int shift = gradient_shift_for(exponent, e, gradient.shift);

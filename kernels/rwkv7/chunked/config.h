@@ -26,23 +26,20 @@ struct Config {
   // Of a multiprocessor. Sixteen warps have 128 registers a thread, and twelve have 168.
   constexpr int most_warps() const { return size == 64 ? 16 : 12; }
 
-  // Sixteen bytes of padding put a tile's rows in different banks.
-  constexpr int tile_bytes(int element_bytes) const { return kChunk * (size * element_bytes + 16); }
+  constexpr int tile_bytes() const { return kChunk * size * 2; }
   constexpr int block_bytes() const { return parts * kChunk * kChunk * 2; }
   constexpr int triangles_bytes() const { return 4 * block_bytes() + kChunk * (kChunk + 4) * 4; }
   constexpr int slot_bytes() const {
-    const int decay_or_triangles = tile_bytes(4) > triangles_bytes() ? tile_bytes(4) : triangles_bytes();
-    return (4 * parts + 1) * tile_bytes(2) + decay_or_triangles + 4 * size + 48;
+    const int w_or_triangles = 2 * tile_bytes() > triangles_bytes() ? 2 * tile_bytes() : triangles_bytes();
+    return (4 * parts + 1) * tile_bytes() + w_or_triangles + 4 * size + 128;
   }
-  // In floats. Eight avoid bank conflicts, but leave no room for two blocks with two-part operands.
-  constexpr int decay_padding() const { return parts == 1 ? 8 : 2; }
-  constexpr int carry_slot_bytes() const { return slot_bytes() + tile_bytes(2); }
-  constexpr int backward_slot_bytes() const { return carry_slot_bytes() + kChunk * (size + decay_padding()) * 4; }
+  constexpr int carry_slot_bytes() const { return slot_bytes() + tile_bytes(); }
+  constexpr int backward_slot_bytes() const { return carry_slot_bytes() + kChunk * (size + 4) * 4; }
 
   // What the backward kernel's warps hand to each other.
   constexpr int exchange_bytes() const {
-    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * consumers() * kChunk * kChunk * 2 + 48 +
-           4 * consumers() * (consumers() + 1);
+    const int numbers = 48 + 4 * consumers() * (consumers() + 1);
+    return (2 * consumers() * (consumers() + 1) + 4) * block_bytes() + 2 * tile_bytes() + (numbers + 127) / 128 * 128;
   }
 
   constexpr int exchanges_bytes(bool relay) const { return (relay ? kRelayTeams : 1) * exchange_bytes(); }

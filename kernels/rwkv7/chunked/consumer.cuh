@@ -4,9 +4,9 @@
 //   S <- diag(exp(g_last)) (S + B^T U + K^T V)
 #pragma once
 
+#include "rwkv7/chunked/band.cuh"
 #include "rwkv7/chunked/range_test.cuh"
 #include "rwkv7/chunked/stepwise.cuh"
-#include "rwkv7/chunked/writer.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
@@ -33,12 +33,13 @@ class Consumer {
         state_(state),
         ring_(ring.own()),
         cursor_(segment.cursor(first_chunk)),
-        writer_(Writer(segment.head.row_step, p.in.value_dim, S::first_value()).pin()),
+        band_(segment.head.row_step, p.in.value_dim, S::first_value()),
         checkpoints_(p.in, p.checkpoints.data, segment, first_chunk, duties.saved_parts),
         duties_(duties),
-        values_at_(pinned(S::first_value())),
-        left_(pinned(segment.chunks - first_chunk)),
-        left_at_start_(segment.is_first() ? segment.chunks : -1) {}
+        left_(uniform(segment.chunks - first_chunk)),
+        left_at_start_(segment.is_first() ? segment.chunks : -1) {
+    if (!S::kIsWide) band_.pin();
+  }
 
   __device__ int left() const { return left_; }
   __device__ Ring<Slot<S>> ring() const { return ring_; }
@@ -59,7 +60,7 @@ class Consumer {
 
   __device__ __forceinline__ void take_any_chunks() {
     while (left_ > 0) {
-      const Slot<S>& slot = settle_shift(state_.exponent());
+      Slot<S>& slot = settle_shift(state_.exponent());
       const bool saves = duties_.saved_parts > 0 && left_ != left_at_start_;
       if (is_stepwise(slot))
         take_tokens(saves);
@@ -76,7 +77,7 @@ class Consumer {
       const Tracer<S> tracer = leave_traces();
       const float largest = state_.largest();
       if (largest == INFINITY) return;
-      const Slot<S>& slot = settle_shift(exponent_of(largest) - state_.shift);
+      Slot<S>& slot = settle_shift(exponent_of(largest) - state_.shift);
       if (is_stepwise(slot)) return;
       take_chunk<false>(slot, true, duties_.writes_o, false, tracer);
       finish_chunk(false);
@@ -88,9 +89,9 @@ class Consumer {
   using Op = Operand<S::kParts>;
 
   // For the next chunk, whose slot it returns.
-  __device__ const Slot<S>& settle_shift(int exponent) {
+  __device__ Slot<S>& settle_shift(int exponent) {
     ring_.await_full();
-    const Slot<S>& slot = ring_.slot();
+    Slot<S>& slot = ring_.slot();
     const int added = slot.way == Way::stepwise ? kZeroExponent : added_to_state(slot.exponents);
     state_.follow_shift(state_.shift_for(max(exponent, added)));
     return slot;
@@ -121,11 +122,11 @@ class Consumer {
   // Returns false, with the state unchanged, if a chunk is not plain after all, or the state has outgrown its shift.
   // Asking only halfway keeps both questions off the path that each chunk waits for.
   template <bool kPlain>
-  __device__ __forceinline__ bool take_chunk(const Slot<S>& slot, bool shift_is_settled, bool writes_o, bool saves,
+  __device__ __forceinline__ bool take_chunk(Slot<S>& slot, bool shift_is_settled, bool writes_o, bool saves,
                                              const Tracer<S>& tracer = {}) {
     const Exponents e = slot.exponents;
     const auto& triangles = slot.triangles;
-    const Operand<1> raw_v = slot.v.template load<Side::left, Turn::transposed>(lanes_, values_at_);
+    const Operand<1> raw_v = slot.v.template load<Side::left, Turn::transposed>(lanes_, band_.first_col());
     const Op ak = triangles.ak.template load<Side::right>(lanes_);
     // This keeps the compiler from putting those loads off until the state waits for them.
     if (!kPlain) __syncwarp();
@@ -144,7 +145,9 @@ class Consumer {
     }
     const Square solved =
         product(Op::from(x * kProductToSolved + from_values), triangles.inverse.template load<Side::right>(lanes_));
-    const bool is_unfit = !watch.is_in_window(added_to_state(e), state_.shift) & !shift_is_settled;
+    const bool is_unfit =
+        !watch.is_in_window(added_to_state(e), state_.shift, !writes_o && !saves && !duties_.has_values) &
+        !shift_is_settled;
     if (kPlain && (is_unfit | !slot.is_plain())) return false;
     if (!kPlain && slot.way == Way::steep) state_.scale(triangles.early_decay);
     if (saves) checkpoints_.store_shift(state_.shift);
@@ -163,7 +166,7 @@ class Consumer {
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)
       add_product(state_.blocks[block], u, slot.b.template load<Side::right, Turn::transposed>(lanes_, block * kChunk));
-    if (writes_o) writer_.write_transposed<T>(p_.o, cursor_.chunk(), o);
+    if (writes_o) band_.write<T>(p_.o, cursor_.chunk(), o, lanes_, slot.v);
     state_.scale(slot.late_decay);
     return true;
   }
@@ -184,11 +187,10 @@ class Consumer {
   State<S>& state_;
   Ring<Slot<S>> ring_;
   Cursor cursor_;
-  const Writer writer_;
+  Band band_;
   Checkpoints<S> checkpoints_;
-  const Lanes<S::kSize> lanes_;
+  const Lanes lanes_;
   const Duties duties_;
-  const int values_at_;
   int left_;
   const int left_at_start_;  // Of the sequence, where no checkpoint is saved.
 };
@@ -197,8 +199,9 @@ template <class S>
 WARPGAUGE_APART void take_the_rest(const Rwkv7Forward& p, Segment segment, int left, Ring<Slot<S>> ring, Duties duties,
                                    State<S>& state_in_memory) {
   __builtin_assume(__isShared(&p));
-  State<S> state = state_in_memory;
-  Consumer<S>(p, segment, segment.chunks - left, ring, state, duties).take_any_chunks();
+  State<S> state = state_in_memory.resumed();
+  segment = uniform(segment);
+  Consumer<S>(p, segment, segment.chunks - uniform(left), ring, state, uniform(duties)).take_any_chunks();
   state_in_memory = state;
 }
 

@@ -9,7 +9,7 @@ namespace warpgauge::rwkv7::chunked {
 enum TriangleGradient { kDxU, kDxV, kDoU, kDoV };
 
 template <class S>
-struct alignas(16) Exchange {
+struct alignas(kPanelPitch) Exchange {
   using Wide = Block<S::kParts>;
   union {
     Wide state[S::kBlocks][S::kBlocks];               // (value, key), by value block first, as is dz
@@ -26,26 +26,33 @@ struct alignas(16) Exchange {
   alignas(16) int gradient_shift;
   int is_drowned;  // By the gradient, of which there is then nothing but dz.
   Signal filled, emptied;
+  Signal met;
+
+  // Where other warps go on to a barrier of the whole block, racecheck reports races after any named barrier.
+  static constexpr bool kMeetsBySignal = S::kIsSecondRound;
 
   // Of the team that calls it.
-  __device__ static void sync() {
+  __device__ void sync() {
     constexpr int kThreads = S::kBlocks * kWarp;
-    barrier_wait<kThreads>(S::kConfig == kRelayConfig ? 1 + threadIdx.x / kThreads : 1);
+    if constexpr (kMeetsBySignal)
+      met.meet();
+    else
+      barrier_wait<kThreads>(S::kConfig == kRelayConfig ? 1 + threadIdx.x / kThreads : 1);
   }
 
   // In a relay, a stepwise chunk gets the gradient itself in place of the operands. Where that was found only after the
   // team may have begun to write its own, it gets the gradient `as_dz`, with the shift `gradient_shift`.
-  __device__ void hand_over(const State<S>& gradient, bool as_dz) {
+  __device__ void hand_over(const Lanes& lanes, const State<S>& gradient, bool as_dz) {
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
       if (as_dz)
-        dz[S::warp()][block].store(Operand<S::kParts>::from(gradient.blocks[block]));
+        dz[S::warp()][block].store(lanes, Operand<S::kParts>::from(gradient.blocks[block]));
       else
         handed(block) = gradient.blocks[block];
     }
   }
 
-  __device__ State<S> take_over(const Lanes<S::kSize>& lanes, bool as_dz) {
+  __device__ State<S> take_over(const Lanes& lanes, bool as_dz) {
     State<S> gradient{.shift = as_dz ? gradient_shift : 0};
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block)

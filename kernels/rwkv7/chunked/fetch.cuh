@@ -17,16 +17,15 @@ class Pieces {
         pitch_(chunk.row_step * per_row_),
         count_(chunk.count) {}
 
-  template <class Row, int kRows>
-  __device__ void copy(const void* tensor, Row (&rows)[kRows]) const {
+  __device__ void copy(const void* tensor, void* tile) const {
 #pragma unroll
     for (unsigned first_piece = 0; first_piece < kPerRow; first_piece += kWarp) {
       const unsigned piece = first_piece + lane_id() % kAtOnce, first = lane_id() / kAtOnce;
       const int present = piece < per_row_ ? count_ - static_cast<int>(first) : 0;
-      const uint32_t to = shared_address(&rows[first]) + 16 * piece;
+      const int own = piece_offset(first, piece);
 #pragma unroll
       for (int token = 0; token < kChunk; token += kWarp / kAtOnce) {
-        copy_or_zero(to + token * static_cast<int>(sizeof(Row)),
+        copy_or_zero(shared_address(tile) + moved(own, token, 0),
                      static_cast<const uint4*>(tensor) + (start_ + (first + token) * pitch_ + piece), token < present);
       }
     }
@@ -54,18 +53,18 @@ struct Sources {
 template <class S, class Target>
 __device__ void start_copies(const Rwkv7Inputs& in, const Sources& sources, const Chunk& chunk, Target& slot) {
   const Pieces<2, S::kSize> keys(chunk, in.key_dim), values(chunk, in.value_dim);
-  keys.copy(sources.first, slot.a.data[0]);
-  keys.copy(sources.second, slot.b.data[0]);
-  keys.copy(in.r, slot.r.data[0]);
-  keys.copy(in.k, slot.k.data[0]);
+  keys.copy(sources.first, &slot.a);
+  keys.copy(sources.second, &slot.b);
+  keys.copy(in.r, &slot.r);
+  keys.copy(in.k, &slot.k);
   if (sources.has_values) {
-    values.copy(in.v, slot.v.data[0]);
-    if constexpr (Target::kForBackward) values.copy(sources.d_o, slot.d_o.data[0]);
+    values.copy(in.v, &slot.v);
+    if constexpr (Target::kForBackward) values.copy(sources.d_o, &slot.d_o);
   }
   if (in.fp32_w)
-    Pieces<4, S::kSize>(chunk, in.key_dim).copy(in.w, slot.w.data);
+    Pieces<4, S::kSize>(chunk, in.key_dim).copy(in.w, &slot.w);
   else
-    keys.copy(in.w, slot.w.data);
+    keys.copy(in.w, &slot.w);
 }
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -73,8 +73,8 @@ WARPGAUGE_APART int take_wide_chunks(const Job& job, const Segment& segment, int
                                      Duties duties, State<S>& state_in_memory) {
   __builtin_assume(__isShared(&job) && __isShared(&segment));
   const Rwkv7Inputs& in = job.p.in;
-  State<S> state = state_in_memory;
-  Consumer<S> consumer(job.p, segment, segment.chunks - left, ring, state, duties);
+  State<S> state = state_in_memory.resumed();
+  Consumer<S> consumer(job.p, segment, segment.chunks - uniform(left), ring, state, uniform(duties));
   consumer.take_wide_chunks([&] {
     const int step = segment.step(segment.chunks - consumer.left());
     const Tracer<S> tracer = tracer_of<S>(job, segment.head, step);
@@ -116,7 +116,8 @@ __device__ bool sees_repeats(const Rwkv7Inputs& in, const Segment& segment) {
   constexpr int kMostWindows = 2, kShortestWindow = 512;
   const int first = segment.step(0), count = min(segment.chunks * kChunk, segment.head.length - first);
   const int windows = min(max(count / kShortestWindow, 1), kMostWindows), each = count / windows;
-  return warp_id() < 2 * windows && repeats(in, segment.head, first + warp_id() / 2 * each, each, Direction::forwards);
+  const int warp = uniform_warp_id();
+  return warp < 2 * windows && repeats(in, segment.head, first + warp / 2 * each, each, Direction::forwards);
 }
 
 // Returns false, with no state written, if it must be done again in two parts.
@@ -170,10 +171,10 @@ __device__ __forceinline__ bool run_block(const Job& job, const Job& shared_job,
 template <class S>
 WARPGAUGE_APART void run_block_apart(const Job& job, unsigned block, bool has_outliers) {
   __builtin_assume(__isShared(&job));
-  const auto [task, segment] = Share(job, block);
+  const auto [task, segment] = uniform(Share(job, uniform(block)));
   bool unused = false;
   run_block<S>(job, job, segment, HeadStates(job.p, segment.head), task,
-               has_outliers || job.filter.has_outlier(segment.head), unused);
+               __any_sync(kAllLanes, has_outliers || job.filter.has_outlier(segment.head)), unused);
 }
 
 // A lone chunk has no checkpoint.
@@ -182,8 +183,7 @@ __device__ bool leaves_anything(const Job& job, const Head& head) {
 }
 
 template <class S>
-__device__ void run_second_round(const Job& job) {
-  const Job& shared_job = shared_copy(job);
+__device__ void run_second_round(const Job& job, const Job& shared_job) {
   job.filter.draw_jobs(job.p.in, job.blocks, [&](unsigned block) {
     const Share share(job, block);
     if (!job.filter.takes(share.segment.head) || !share.exists(job) || !leaves_anything(job, share.segment.head))
@@ -200,17 +200,17 @@ __global__ void __launch_bounds__(Shape<T, kSize, 2>::kMostThreads, 1) forward_k
   using InTwo = Shape<T, kSize, 2>;
   const Rwkv7Forward& p = job.p;
   const TimeSplit& split = job.split;
+  const Job& shared_job = shared_copy(job);
   if constexpr (kIsBf16<T> && !InTwo::kIsWide) {
-    if (job.filter.is_second_round) return run_second_round<InTwo>(job);
+    if (job.filter.is_second_round) return run_second_round<InTwo>(job, shared_job);
   }
-  if (p.o == nullptr || (split.shortest > 0 && !job.summarises)) admit_next_kernel();
+  if (p.o == nullptr || split.shortest > 0 || job.summarises) admit_next_kernel();
   const Share share(job, InTwo::place());
   const auto& [task, segment] = share;
   if (!job.filter.takes(segment.head) || !share.exists(job)) return await_boundaries(split);
   const HeadStates states(p, segment.head);
   if (task == Task::outputs && segment.is_first()) zero_unserved_outputs<T>(p, segment.head, states.skipped);
   if (states.skipped || !leaves_anything(job, segment.head)) return await_boundaries(split);
-  const Job& shared_job = shared_copy(job);
   bool saw_repeats = false;
   if constexpr (kIsBf16<T>) {
     const bool one_part = job.filter.verdicts != nullptr ? !job.filter.is_second_round : !is_scant(segment.head);

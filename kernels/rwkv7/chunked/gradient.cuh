@@ -5,8 +5,8 @@
 // In a steep chunk B has that decay already, so dZ is G itself, which decays afterwards.
 #pragma once
 
+#include "rwkv7/chunked/band.cuh"
 #include "rwkv7/chunked/stepwise.cuh"
-#include "rwkv7/chunked/writer.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
@@ -57,13 +57,13 @@ struct Carry {
   // `shift` is from gradient_shift_for. Calls `see(block, operand)` for each block of dZ.
   template <class See>
   __device__ Carry(State<S>& gradient, int shift, const CarrySlot<S>& slot, const Exponents& e, bool steep,
-                   const Lanes<S::kSize>& lanes, See see) {
+                   const Lanes& lanes, See see) {
     gradient.follow_shift(shift + kHeldAbove);
     d_o = scaled_values<typename S::T>(slot.d_o.template load<Side::left, Turn::transposed>(lanes, S::first_value()),
                                        kValueShift - e.d_o);
     coupled_d_o = d_o * power_of_two(do_coupling(e, shift) + kHeldAbove);
-    Square du = product(coupled_d_o, slot.triangles.rb.template load<Side::right, Turn::transposed>(lanes)) *
-                (kTriangleToProduct * kHeldToOperand);
+    Square du = product(coupled_d_o * (kTriangleToProduct * kHeldToOperand),
+                        slot.triangles.rb.template load<Side::right, Turn::transposed>(lanes));
 #pragma unroll
     for (int block = 0; block < S::kBlocks; ++block) {
       slot.late_decay.scale(gradient.blocks[block], block * kChunk);
@@ -88,13 +88,14 @@ struct Carry {
   }
 
   // `from_state` is K dZ.
-  __device__ void write_dv(const Rwkv7Backward& p, const Chunk& chunk, const CarrySlot<S>& slot, const Exponents& e,
-                           int shift, const Lanes<S::kSize>& lanes, const Square& from_state) const {
+  __device__ void write_dv(const Rwkv7Backward& p, const Chunk& chunk, CarrySlot<S>& slot, const Exponents& e,
+                           int shift, const Lanes& lanes, const Square& from_state) const {
     Square within = product(coupled_d_o, slot.triangles.rk.template load<Side::right, Turn::transposed>(lanes));
     add_product(within, coupled_dx, slot.triangles.ak.template load<Side::right, Turn::transposed>(lanes));
     const Square dv = from_state + within * (kTriangleToProduct * kHeldToOperand);
-    Writer(chunk.row_step, p.in.value_dim, S::first_value())
-        .template write_transposed<typename S::T>(p.dv, chunk, dv * wide_power_of_two(e.k - kGrowingShift - shift));
+    Band(chunk.row_step, p.in.value_dim, S::first_value())
+        .template write<typename S::T>(p.dv, chunk, dv * wide_power_of_two(e.k - kGrowingShift - shift), lanes,
+                                       slot.d_o);
   }
 };
 

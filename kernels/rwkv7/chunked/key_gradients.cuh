@@ -4,18 +4,28 @@
 // Each is summed in the units of its first term.
 #pragma once
 
-#include "rwkv7/chunked/onwards.cuh"
 #include "rwkv7/chunked/steep_gradients.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
-// A warp fetches its channels of an input again, into its own columns of a tile that the team has finished with.
-template <class Tile>
-__device__ void start_key_copy(const Rwkv7Inputs& in, const void* tensor, const Chunk& chunk, int first_key, Tile& to) {
-  const int token = lane_id() / 2, key = first_key + lane_id() % 2 * 8;
-  const uint32_t piece = (chunk.first_row + token * chunk.row_step) * (in.key_dim / 8U) + key / 8U;
-  copy_or_zero(shared_address(&to.data[0][token][key]), static_cast<const uint4*>(tensor) + piece,
-               token < chunk.count && key < in.key_dim);
+// The sums along each row from every column to the last, plus the row's `shares` of all its lanes.
+__device__ inline Square sums_onwards(const Square& square, const float (&shares)[2]) {
+  Square sums;
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const float2 early = square.pairs[row], late = square.pairs[row + 2];
+    float2 totals{early.x + early.y, late.x + late.y}, later{};
+    float shared = shares[row];
+#pragma unroll
+    for (int bit = 1; bit < 4; bit *= 2) {
+      const float2 others{__shfl_xor_sync(kAllLanes, totals.x, bit), __shfl_xor_sync(kAllLanes, totals.y, bit)};
+      if ((lane_id() & bit) == 0) later = later + others;
+      totals = totals + others, shared += __shfl_xor_sync(kAllLanes, shared, bit);
+    }
+    const auto from = [](float2 pair, float after) { return float2{pair.x + (pair.y + after), pair.y + after}; };
+    sums.pairs[row] = from(early, later.x + (totals.y + shared)), sums.pairs[row + 2] = from(late, later.y + shared);
+  }
+  return sums;
 }
 
 template <class S>
@@ -25,91 +35,86 @@ class KeyGradients {
   using Op = Operand<S::kParts>;
 
   // The terms with S and dZ. The first four warps also form one triangle each.
-  __device__ KeyGradients(Exchange<S>& exchange, const Lanes<S::kSize>& lanes, int warp)
+  __device__ KeyGradients(Exchange<S>& exchange, const Lanes& lanes, int warp)
       : exchange_(exchange), lanes_(lanes), warp_(warp) {
     Square triangle, dots;
+    const bool of_dx = warp % 4 < kDoU, of_u = warp % 2 == 0;
     // Two blocks with two-part operands share a multiprocessor, and have no registers to load further ahead.
     [[maybe_unused]] constexpr int kAtOnce = S::kSize == 64 && S::kParts == 2 ? 2 : 4;
 #pragma unroll kAtOnce
     for (int block = 0; block < S::kBlocks; ++block) {
-      const Op state = right(exchange.state[block][warp]), dz = right(exchange.dz[block][warp]),
-               dx = left(exchange.dx[block]), u = left(exchange.u[block]);
-      const Operand<1> d_o = left(exchange.d_o[block]), v = left(exchange.v[block]);
-      add_product(a_, dx, state);
-      add_product(r_, d_o, state);
-      add_product(b_, u, dz);
-      add_product(k_, v, dz);
+      const Op state = left(exchange.state[block][warp]), dz = left(exchange.dz[block][warp]),
+               dx = right(exchange.dx[block]), u = right(exchange.u[block]);
+      const Operand<1> d_o = right(exchange.d_o[block]), v = right(exchange.v[block]);
+      add_product(a_, state, dx);
+      add_product(r_, state, d_o);
+      add_product(b_, dz, u);
+      add_product(k_, dz, v);
       add_product(dots, state, dz);
-      if constexpr (S::kParts == 1) {
-        if (S::kBlocks == 4 || warp < 4)
-          add_product(triangle, either(warp < kDoU, dx, d_o), either(warp % 2 == 0, u, v));
+      if constexpr (S::kParts == 1 && S::kBlocks == 4) {
+        add_product(triangle, left((of_dx ? exchange.dx : exchange.d_o)[block]),
+                    right((of_u ? exchange.u : exchange.v)[block]));
+      } else if constexpr (S::kParts == 1) {
+        // The other warps repeat it, which takes less than a branch.
+        add_product(triangle, either(of_dx, dx, d_o), either(of_u, u, v));
       } else {
-        if (warp == kDxU) add_product(triangle, dx, right(exchange.u[block]));
-        if (warp == kDxV) add_product(triangle, dx, right(exchange.v[block]));
-        if (warp == kDoU) add_product(triangle, d_o, right(exchange.u[block]));
-        if (warp == kDoV) add_product(triangle, d_o, right(exchange.v[block]));
+        if (warp == kDxU) add_product(triangle, left(exchange.dx[block]), u);
+        if (warp == kDxV) add_product(triangle, left(exchange.dx[block]), v);
+        if (warp == kDoU) add_product(triangle, left(exchange.d_o[block]), u);
+        if (warp == kDoV) add_product(triangle, left(exchange.d_o[block]), v);
       }
     }
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
-      last_g_[half] = {lane_row() == lane_col() ? dots.pairs[3 * half].x : 0,
-                       lane_row() == lane_col() + 1 ? dots.pairs[3 * half].y : 0};
+    for (int half = 0; half < 2; ++half) {
+      const float2 pair = dots.pairs[3 * half];
+      last_g_[half] = lane_row() == lane_col() ? pair.x : lane_row() == lane_col() + 1 ? pair.y : 0;
+    }
     if (S::kBlocks > 4 && warp >= 4) return;
-    triangle = triangle.lower(warp < kDoU ? 1 : 0);
+    triangle = triangle.lower(of_dx ? 1 : 0);
     const int exponent = max(exponent_of(warp_largest(triangle.largest())) - kTriangleTop, -100);
-    exchange.triangles[warp].store(Op::from(triangle * power_of_two(-exponent)));
+    exchange.triangles[warp].store(lanes, Op::from(triangle * power_of_two(-exponent)));
     if (lane_id() == 0) exchange.triangle_exponents[warp] = exponent;
   }
 
   __device__ StateTerms state_terms() const { return {a_, r_, b_, k_, {last_g_[0], last_g_[1]}}; }
 
   // Adds the triangles' terms once all four are there, and writes the five gradients of a mild chunk.
-  __device__ void finish(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
-                         const Writer& writer) {
-    const int first_key = warp_ * kChunk;
+  __device__ void finish(const Rwkv7Backward& p, BackwardSlot<S>& slot, const Scales& scales, const Chunk& chunk,
+                         const Band& band) {
+    const Op a = own(slot.a), r = own(slot.r), b = own(slot.b), k = own(slot.k);
     // An operand times its gradient is the gradient of its exponent, g.
-    const auto through = [&](const auto& tile, const Square& gradient) {
-      return tile.template load<Side::left>(lanes_, first_key).values() * gradient;
-    };
-    const auto through_growth = [&] {
-      return through(slot.b, b_) * power_of_two(scales.u()) + through(slot.k, k_) * power_of_two(scales.v());
-    };
-    const Square through_update = through_growth();
+    const Square of_b = b.values() * power_of_two(scales.u()), of_k = k.values() * power_of_two(scales.v());
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
-      last_g_[half] = last_g_[half] + through_update.pairs[2 * half] + through_update.pairs[2 * half + 1];
-    add_triangles(slot, scales);
-    const Square through_a = through(slot.a, a_) * power_of_two(scales.dx());
+    for (int at = 0; at < 8; ++at) {
+      const auto of = [&](const Square& square) { return element(square, at / 2, at % 2); };
+      last_g_[at / 2 % 2] = fmaf(of(of_b), of(b_), fmaf(of(of_k), of(k_), last_g_[at / 2 % 2]));
+    }
+    add_triangles(a, r, b, k, scales);
+    const Square through_a = a.values() * a_ * power_of_two(scales.dx());
     // w at a token enters g there and at every later token, and the last g also scales the whole new state. Both sides
     // of each triangle come from the same rounded operands, so the terms that must cancel do so to fp32's precision.
-    const Square dg = through_a + through(slot.r, r_) * power_of_two(scales.d_o()) - through_growth();
+    const Square dg = through_a + r.values() * r_ * power_of_two(scales.d_o()) - of_b * b_ - of_k * k_;
     const Square dw = sums_onwards(dg, last_g_) - through_a;
-    const Square true_dw = dw * wide_power_of_two(scales.to_dw());
-    if (p.in.fp32_w)
-      writer.write<float>(p.dw, chunk, true_dw);
-    else
-      writer.write<T>(p.dw, chunk, true_dw);
 
-    const auto decay_at = [&](int lag) {
-      return Square::from([&](int i) {
-        return Square::row(i) < lag ? float2{1, 1} : slot.decay.pair(Square::row(i) - lag, first_key + Square::col(i));
-      });
+    const auto decay_at = [&](int i, int step) {
+      return slot.decay.data[Square::col(i) + step][warp_ * kChunk + Square::row(i)];
     };
-    const Square decay = decay_at(0);
-    const Square growth = Square::from([&](int i) {
-      return float2{fast_reciprocal(decay.pairs[i].x), fast_reciprocal(decay.pairs[i].y)};
+    const Square decay = by_element(decay_at);
+    const Square growth = by_element([&](int i, int odd) { return fast_reciprocal(element(decay, i, odd)); });
+    const Square decay_before = Square::from([&](int i) {
+      return float2{Square::col(i) == 0 ? 1 : decay_at(i, -1), decay.pairs[i].x};
     });
-    writer.write<T>(p.dr, chunk, r_ * decay * (p.in.scale * wide_power_of_two(scales.to_dr())));
-    writer.write<T>(p.dk, chunk, k_ * growth * wide_power_of_two(scales.to_dk()));
-    Square first = a_ * decay_at(1) * wide_power_of_two(scales.to_da());
-    Square second = b_ * growth * wide_power_of_two(scales.to_db());
+    KeyResults results{.dw = dw * wide_power_of_two(scales.to_dw()),
+                       .dr = r_ * decay * (p.in.scale * wide_power_of_two(scales.to_dr())),
+                       .dk = k_ * growth * wide_power_of_two(scales.to_dk()),
+                       .of_a_source = a_ * decay_before * wide_power_of_two(scales.to_da()),
+                       .of_b_source = b_ * growth * wide_power_of_two(scales.to_db())};
     if (is_gated(p.in)) {
       await_all_but_last_copies();
-      first = second * slot.d_o.template load<Side::left>(lanes_, first_key).template values<T>() - first;
-      second = second * slot.v.template load<Side::left>(lanes_, first_key).template values<T>();
+      results.of_a_source = results.of_b_source * own(slot.d_o).template values<T>() - results.of_a_source;
+      results.of_b_source = results.of_b_source * own(slot.v).template values<T>();
     }
-    writer.write<T>(a_source_gradient(p), chunk, first);
-    writer.write<T>(b_source_gradient(p), chunk, second);
+    results.write(p, chunk, band, lanes_, slot);
   }
 
  private:
@@ -131,30 +136,30 @@ class KeyGradients {
   __device__ Operand<kParts> right(const Block<kParts>& block) const {
     return block.template load<Side::right, Turn::transposed>(lanes_);
   }
+  template <int kParts>
+  __device__ Operand<kParts> own(const Tile<S::kSize, kParts>& tile) const {
+    return tile.template load<Side::left, Turn::transposed>(lanes_, warp_ * kChunk);
+  }
 
-  __device__ void add_triangles(const BackwardSlot<S>& slot, const Scales& scales) {
-    const auto by_token = [&](const auto& tile) {
-      return tile.template load<Side::right, Turn::transposed>(lanes_, warp_ * kChunk);
-    };
-    const Op a = by_token(slot.a), r = by_token(slot.r), b = by_token(slot.b), k = by_token(slot.k);
+  __device__ void add_triangles(const Op& a, const Op& r, const Op& b, const Op& k, const Scales& scales) {
 #pragma unroll
     for (int which = 0; which < 4; ++which) {
       const bool of_a = which < kDoU, of_b = which % 2 == 0;
       const auto& triangle = exchange_.triangles[which];
       const int exponent = exchange_.triangle_exponents[which];
       Square &shrinking = of_a ? a_ : r_, &growing = of_b ? b_ : k_;
-      shrinking = shrinking + product(triangle.template load<Side::left>(lanes_), of_b ? b : k) *
+      shrinking = shrinking + product(of_b ? b : k, triangle.template load<Side::right>(lanes_)) *
                                   power_of_two(exponent + (of_b ? scales.u() : scales.v()));
       growing = growing +
-                product(left(triangle), of_a ? a : r) * power_of_two(exponent + (of_a ? scales.dx() : scales.d_o()));
+                product(of_a ? a : r, right(triangle)) * power_of_two(exponent + (of_a ? scales.dx() : scales.d_o()));
     }
   }
 
   Exchange<S>& exchange_;
-  const Lanes<S::kSize>& lanes_;
+  const Lanes& lanes_;
   const int warp_;
   Square a_, r_, b_, k_;
-  float2 last_g_[2];  // Summed over the rows of lanes, the gradient of each channel's last g
+  float last_g_[2];  // Summed over four lanes, the gradient of each channel's last g
 };
 
 }  // namespace warpgauge::rwkv7::chunked

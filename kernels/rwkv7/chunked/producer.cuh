@@ -16,7 +16,7 @@ __device__ inline uint32_t word_at(const uint4& words, int index) {
 template <class S, class Target>
 class Converter {
  public:
-  __device__ Converter(const Rwkv7Inputs& in, const Sources& sources, const Lanes<S::kSize>& lanes, Target& slot)
+  __device__ Converter(const Rwkv7Inputs& in, const Sources& sources, const Lanes& lanes, Target& slot)
       : in_(in), sources_(sources), lanes_(lanes), slot_(slot) {}
 
   bool has_outlier = false;
@@ -24,6 +24,8 @@ class Converter {
   // Returns `kWay`, or the way that the chunk needs. The slot is then spoilt.
   template <Way kWay>
   __device__ Way convert(const Chunk& chunk, bool starts_sequence) {
+    // A lone token's dw can be exactly zero, which the mild way's difference of sums would miss.
+    if (Target::kForBackward && kWay == Way::mild && starts_sequence && chunk.count == 1) return Way::steep;
     RangeTest test;
     const auto largest_of_values = [&](const auto& tile) {
       return sources_.has_values ? test.largest_of<T>(tile, lanes_) : test.none();
@@ -38,8 +40,7 @@ class Converter {
     bool safe = e.a + e.b <= 0;
     if constexpr (Target::kForBackward) {
       e.d_o = test.exponent(largest_of_values(slot_.d_o));
-      // A lone token's dw can be exactly zero, which the mild way's difference of sums would miss.
-      safe &= (kWay == Way::steep || chunk.count > 1) && (!sources_.has_values || values_overlap(e));
+      safe &= !sources_.has_values || values_overlap(e);
     }
     if (S::kParts == 1 || sources_.has_outliers) has_outlier = test.has_outlier(chunk.count, Target::kForBackward);
     if (S::kParts == 2 && lane_id() == 0) slot_.is_wary = sources_.has_outliers;
@@ -70,9 +71,9 @@ class Converter {
   __device__ void load_w(float2 (&w)[kBatch], int first_token, int first_col) const {
     if (in_.fp32_w) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) w[i] = slot_.w.pair(first_token + i, first_col + 2 * lane_id());
+      for (int i = 0; i < kBatch; ++i) w[i] = slot_.w.floats_at(first_token + i, first_col + 2 * lane_id());
     } else {
-      const uint4 words = load_matrices(&slot_.w.data[first_token + lane_id() / 8][first_col / 2 + lane_id() % 8 * 4]);
+      const uint4 words = slot_.w.load_pairs(first_token, first_col);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) w[i] = unpack_pair<T>(word_at(words, i));
     }
@@ -159,9 +160,9 @@ class Converter {
                          min(e.r, e.k) == kZeroExponent;
     const float shrink = power_of_two(kTriangleShift - kProductShift);
     auto& triangles = slot_.triangles;
-    triangles.ak.store(Op::from(ak.lower(1) * shrink));
-    triangles.rb.store(Op::from(rb.lower(0) * shrink));
-    triangles.rk.store(Op::from(rk.lower(0) * shrink));
+    triangles.ak.store(lanes_, Op::from(ak.lower(1) * shrink));
+    triangles.rb.store(lanes_, Op::from(rb.lower(0) * shrink));
+    triangles.rk.store(lanes_, Op::from(rk.lower(0) * shrink));
 #pragma unroll
     for (const int i : {0, 1, 3})
       *reinterpret_cast<float2*>(&triangles.ab[Square::row(i)][Square::col(i)]) =
@@ -203,7 +204,7 @@ class Converter {
 
   const Rwkv7Inputs& in_;
   const Sources& sources_;
-  const Lanes<S::kSize>& lanes_;
+  const Lanes& lanes_;
   Target& slot_;
 };
 
@@ -219,8 +220,7 @@ struct Producer {
 
   // Returns false, with the chunk still to do, if it is too steep for `kWay`.
   template <Way kWay>
-  __device__ __forceinline__ bool take_chunk(const Rwkv7Inputs& in, const Sources& sources,
-                                             const Lanes<S::kSize>& lanes) {
+  __device__ __forceinline__ bool take_chunk(const Rwkv7Inputs& in, const Sources& sources, const Lanes& lanes) {
     Target& slot = ring.slot();
     if constexpr (!kReleasedInOrder) ring.await_last_round();
     ring.await_free();
@@ -242,7 +242,8 @@ template <class S, bool kReleasedInOrder, class Target>
 WARPGAUGE_APART bool produce_steeply(const Rwkv7Inputs& in, Sources sources,
                                      Producer<S, kReleasedInOrder, Target> own) {
   __builtin_assume(__isShared(&in));
-  const Lanes<S::kSize> lanes;
+  const Lanes lanes;
+  own = uniform(own), sources = uniform(sources);
   while (own.left > 0) own.template take_chunk<Way::steep>(in, sources, lanes);
   return own.saw_outlier;
 }
@@ -253,18 +254,18 @@ template <class S, bool kReleasedInOrder = true, class Target>
 __device__ __forceinline__ bool produce(const Rwkv7Inputs& in, const Rwkv7Inputs& shared_in, const Sources& sources,
                                         const Segment& segment, int direction, Ring<Target> ring, int producer,
                                         int producers, bool hears_vote = false) {
-  const Lanes<S::kSize> lanes;
+  const Lanes lanes;
   ring.advance(producer);
   Producer<S, kReleasedInOrder, Target> own{
       ring.own(),          segment.cursor(direction > 0 ? producer : segment.chunks - 1 - producer),
-      segment.head.length, pinned(segment.chunks - producer),
+      segment.head.length, uniform(segment.chunks - producer),
       producers,           direction};
   while (own.left > 0 && own.template take_chunk<Way::mild>(in, sources, lanes)) {
     if (hears_vote && any_of_block(false)) return false;
     hears_vote = false;
   }
   if (hears_vote && any_of_block(false)) return false;
-  own.ring = own.ring.own(), own.left = pinned(own.left), own.saw_outlier = __any_sync(kAllLanes, own.saw_outlier);
+  own.ring = own.ring.own(), own.left = uniform(own.left), own.saw_outlier = __any_sync(kAllLanes, own.saw_outlier);
   return own.left > 0 ? produce_steeply(shared_in, sources, own) : own.saw_outlier;
 }
 

@@ -11,10 +11,10 @@ __device__ inline void retire(tiles::Signal& signal) {
   asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(shared_address(&signal)) : "memory");
 }
 
-// Unlike with __syncthreads_or, the block's warps may meet from different places in the code.
+// Unlike with __syncthreads_or, the block's warps may meet from different places in the code. Each comes as a whole.
 __device__ inline bool any_of_block(bool vote) {
   uint32_t any;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p; }"
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p; }"
                : "=r"(any)
                : "r"(vote ? 1U : 0U)
                : "memory");

@@ -20,7 +20,7 @@ class RangeTest {
  public:
   // The largest magnitude in a tile that holds an input as it landed.
   template <class T, int kSize, int kParts>
-  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes<kSize>& lanes) {
+  __device__ float largest_of(const Tile<kSize, kParts>& tile, const Lanes& lanes) {
     // Magnitudes of bf16 rank as their bits do in fp16, which has the cheaper instruction. From 2^121 they become NaN.
     const auto larger = [](uint32_t one, uint32_t other) {
       return bit_cast<uint32_t>(__hmax2_nan(bit_cast<__half2>(one), __habs2(bit_cast<__half2>(other))));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/tiles/fragments.cuh"
 #include "rwkv7/chunked/ptx.cuh"
 #include "rwkv7/problem.cuh"
 
@@ -57,8 +58,9 @@ struct HeadFilter {
       // Each block's last draw is a blank, and the last of all leaves zero for the next launch.
       if (threadIdx.x == 0) job = atomicInc(drawn(), jobs + gridDim.x - 1);
       meet_block();
-      if (job >= jobs) return;
-      run(job);
+      const unsigned own = tiles::uniform(job);
+      if (own >= jobs) return;
+      run(own);
       meet_block();
     }
   }

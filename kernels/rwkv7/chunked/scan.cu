@@ -1,6 +1,6 @@
 // Joins the segments of a split sequence in fp32: the next one starts from M S + N, where N already lies in its place.
 //
-// Columns are independent, so a block takes eight. Four lanes share a row of M, and fetch the next M while they use
+// Columns are independent, so a block takes eight. Four lanes share a row of M, and fetch later ones while they use
 // this one.
 #include "rwkv7/chunked/launch.cuh"
 
@@ -16,13 +16,14 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
                 int direction) {
   // The registers of a wide head's threads hold only the start of a row ahead.
   constexpr int kQuads = kSize / kRowLanes / 4, kAhead = kSize > 128 ? 1 : kQuads;
+  constexpr int kStepsAhead = kSize == 64 ? 3 : 1;
   __shared__ __align__(16) float current[2][kColumns][kSize];
-  admit_next_kernel();
   const int tiles = in.value_dim / kColumns;
   const unsigned at = blockIdx.x / tiles, sequence = at / split.heads;
   const unsigned item = in.cu_seqlens == nullptr ? sequence * (split.items / in.sequences) : split.items / 2 + sequence;
   const Segment first(in, split, item * split.heads + at % split.heads);
   const int segments = first.siblings;
+  if (!filter.is_second_round) await_previous_kernel();
   if (!filter.takes(first.head) || !first.exists() || segments < 3) return;
   const int key = threadIdx.x / kRowLanes, lane = threadIdx.x % kRowLanes;
   const bool exists = key < in.key_dim;
@@ -55,14 +56,13 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
   };
 
   float2 mine = exists ? *pair_at(1) : float2{};
-  Step next = fetch(1);
-  for (int turn = 1; turn + 1 < segments; ++turn) {
+  const auto take_step = [&](int turn, Step& next) {
     auto& state = current[turn % 2];
     state[2 * lane][key] = mine.x;
     state[2 * lane + 1][key] = mine.y;
     __syncthreads();
     const Step step = next;
-    next = fetch(turn + 1);
+    next = fetch(turn + kStepsAhead);
     float sums[kColumns] = {};
     const auto add = [&](int quad, Vector<float> map) {
 #pragma unroll
@@ -80,6 +80,15 @@ __global__ void __launch_bounds__(kSize* kRowLanes)
     }
     mine = exists ? mine + step.offset : float2{};
     if (exists) *pair_at(turn + 1) = mine;
+  };
+  Step ahead[kStepsAhead];
+#pragma unroll
+  for (int i = 0; i < kStepsAhead; ++i) ahead[i] = fetch(1 + i);
+  for (int turn = 1; turn + 1 < segments; turn += kStepsAhead) {
+#pragma unroll
+    for (int i = 0; i < kStepsAhead; ++i) {
+      if (turn + i + 1 < segments) take_step(turn + i, ahead[i]);
+    }
   }
 }
 
@@ -92,7 +101,7 @@ Status launch_scan(const Rwkv7Inputs& in, const TimeSplit& split, const Boundari
   const int size = in.key_dim <= 64 ? 64 : in.key_dim <= 128 ? 128 : 256;
   const Grid grid{.blocks = (packed ? split.items / 2 : in.sequences) * split.heads * (in.value_dim / kColumns),
                   .threads = size * kRowLanes,
-                  .early_start = filter.is_second_round};
+                  .early_start = true};
   const auto kernel = size == 64 ? scan_kernel<64> : size == 128 ? scan_kernel<128> : scan_kernel<256>;
   return launch("scan", kernel, grid, stream, in, split, boundaries, filter, direction == Direction::forwards ? 1 : -1);
 }

@@ -20,9 +20,9 @@ struct Chunk {
 class Cursor {
  public:
   __device__ Cursor(const Head& head, int step)
-      : first_row_(pinned(static_cast<uint32_t>(head.row(step)))),
-        row_step_(pinned(head.row_step)),
-        tokens_left_(pinned(head.length - step)) {}
+      : first_row_(uniform(static_cast<uint32_t>(head.row(step)))),
+        row_step_(uniform(head.row_step)),
+        tokens_left_(uniform(head.length - step)) {}
 
   __device__ Chunk chunk() const { return {first_row_, row_step_, min(kChunk, tokens_left_)}; }
   __device__ int tokens_left() const { return tokens_left_; }
@@ -47,6 +47,20 @@ __device__ inline int sequence_at(const Rwkv7Inputs& in, int64_t token) {
     count = min(step, count - passed * step);
   }
   return first;
+}
+
+// A long sequence that starts last would end long after the others. So the last 32 packed ones start longest first. The
+// whole warp calls this.
+__device__ inline int sequence_in_turn(const Rwkv7Inputs& in, int turn) {
+  const int count = min(in.sequences, int64_t{kWarp}), first = in.sequences - count;
+  if (in.cu_seqlens == nullptr || turn < first) return turn;
+  const int64_t* bounds = in.cu_seqlens + first + min(lane_id(), count - 1);
+  const unsigned chunks = (static_cast<unsigned>(bounds[1]) - static_cast<unsigned>(bounds[0])) / kChunk;
+  const unsigned key = lane_id() < count ? min(chunks + 1, UINT32_MAX / kWarp) * kWarp + lane_id() : 0;
+  int ahead = 0;
+#pragma unroll
+  for (int other = 0; other < kWarp; ++other) ahead += __shfl_sync(kAllLanes, key, other) > key ? 1 : 0;
+  return first + __ffs(__ballot_sync(kAllLanes, ahead == turn - first)) - 1;
 }
 
 // The segments of cut sequences are the items, and after them come the places of uncut sequences.
@@ -97,8 +111,11 @@ struct Segment {
  private:
   __device__ static int sequence_of(const Rwkv7Inputs& in, const TimeSplit& split, int item) {
     const int items = split.items;
-    if (item >= items)
-      return split.places == in.sequences ? item - items : sequence_at(in, int64_t{item - items} * split.shortest);
+    if (item >= items) {
+      if (split.places != in.sequences) return sequence_at(in, int64_t{item - items} * split.shortest);
+      // The kernel of the shorter sequences fills the gaps at the end.
+      return split.shortest > 0 ? item - items : sequence_in_turn(in, item - items);
+    }
     if (in.cu_seqlens == nullptr) return item / (items / static_cast<int>(in.sequences));
     return sequence_at(in, int64_t{item < items / 2 ? item : item - items / 2 + 1} * split.tokens);
   }

@@ -32,6 +32,7 @@ struct Shape {
   static constexpr int kParts = kPartsIn;
   static constexpr int kBlocks = kSize / kChunk;
   static constexpr Config kConfig{kSize, kParts};
+  static constexpr bool kIsSecondRound = kIsBf16<T> && kParts == 2;  // Of a backward call.
   static constexpr bool kIsWide = kConfig.is_wide();
   static constexpr int kSlices = kConfig.slices(), kConsumers = kConfig.consumers();
   static constexpr int kMostThreads = kConfig.most_warps() * kWarp;
@@ -55,12 +56,11 @@ struct Exponents {
   int a, b, k, r, v, d_o;
 };
 
-// The padding suits either ldmatrix's rows, or the pairs of a square.
-template <int kCols, int kPadding = 4>
-struct alignas(16) DecayTile {
-  float data[kChunk][kCols + kPadding];
+// The padding lets a warp read a square of (channel, token) without conflicts.
+template <int kSize>
+struct DecayTile {
+  float data[kChunk][kSize + 4];
 
-  __device__ float2 pair(int token, int col) const { return *reinterpret_cast<const float2*>(&data[token][col]); }
   __device__ void store_pair(int token, int col, float2 pair) { *reinterpret_cast<float2*>(&data[token][col]) = pair; }
 };
 
@@ -102,7 +102,7 @@ struct Slot {
   Tile<S::kSize, S::kParts> a, r, b, k;
   Tile<S::kSize, 1> v;  // Always in the inputs' type.
   union {
-    DecayTile<S::kSize> w;
+    Tile<2 * S::kSize, 1> w;  // With room for fp32.
     Triangles<S::kSize, S::kParts> triangles;
   };
   KeyFactors<S::kSize> late_decay;  // exp(g_last), or 1 if steep
@@ -132,7 +132,7 @@ struct CarrySlot : Slot<S> {
 template <class S>
 struct BackwardSlot : CarrySlot<S> {
   static constexpr bool kKeepsDecay = true;
-  DecayTile<S::kSize, S::kConfig.decay_padding()> decay;  // exp(g), or exp(w) if steep
+  DecayTile<S::kSize> decay;  // exp(g), or exp(w) if steep
 };
 
 // Values of v or do as they landed, times 2^shift.

@@ -9,6 +9,8 @@ namespace warpgauge::rwkv7::chunked {
 // The larger of the state and what a chunk adds to it is kept between these powers of two. Above, there is room for the
 // sums of a chunk, and below, for its quiet tokens and channels.
 inline constexpr int kLowestTop = 2, kUsualTop = 4, kHighestTop = 5;
+// A map only shrinks, and would need a new shift every other chunk. Nothing quiet is added to it.
+inline constexpr float kLeastOfAMap = 0.25F;
 // fp32 has long since lost a state that is this small.
 inline constexpr int kLargestShift = 180;
 
@@ -20,6 +22,13 @@ template <class S>
 struct State {
   Square blocks[S::kBlocks];
   int shift = 0;  // The blocks hold the state times 2^shift.
+
+  // For a function apart, which is given the state in memory.
+  __device__ State resumed() const {
+    State copy = *this;
+    copy.shift = uniform(shift);
+    return copy;
+  }
 
   // Calls `visit(element, key, value)`. A wide state is in memory wherever this is called.
   template <class Visit>
@@ -127,10 +136,11 @@ class TopWatch {
   }
 
   // `added` is the true exponent of what the chunk adds.
-  __device__ bool is_in_window(int added, int shift) const {
+  __device__ bool is_in_window(int added, int shift, bool is_map) const {
     const float mine = __hmax(largest_.x, largest_.y);
     const bool too_large = (mine >= 2 << kHighestTop) | (added + shift > kHighestTop);
-    const bool large_enough = (mine >= 1 << kLowestTop) | (added + shift >= kLowestTop) | (shift == kLargestShift);
+    const bool large_enough =
+        (mine >= (is_map ? kLeastOfAMap : 1 << kLowestTop)) | (added + shift >= kLowestTop) | (shift == kLargestShift);
     return !__any_sync(kAllLanes, too_large) & __any_sync(kAllLanes, large_enough);
   }
 

@@ -42,7 +42,7 @@ class SteepFold {
  public:
   // Converts 16 channels in place, and returns their whole decay. `w` is (token, channel).
   template <class Target>
-  __device__ Square fold(Target& slot, const Lanes<S::kSize>& lanes, int first_col, const Square& w, const Norms& norms,
+  __device__ Square fold(Target& slot, const Lanes& lanes, int first_col, const Square& w, const Norms& norms,
                          bool gated) {
     const auto input = [&](const auto& tile) {
       return tile.template load<Side::left, Turn::none, 1>(lanes, first_col);
@@ -89,8 +89,8 @@ class SteepFold {
 #pragma unroll
     for (int i = 0; i < 4; ++i) join(i, i % 2 == 1, whole.pairs[i ^ 1]);
     __syncwarp();
-    slot.a.store(first_col, Op::from(a)), slot.r.store(first_col, Op::from(r));
-    slot.b.store(first_col, Op::from(b)), slot.k.store(first_col, Op::from(k));
+    slot.a.store(lanes, first_col, Op::from(a)), slot.r.store(lanes, first_col, Op::from(r));
+    slot.b.store(lanes, first_col, Op::from(b)), slot.k.store(lanes, first_col, Op::from(k));
     return Square::from([&](int i) { return whole.pairs[i] * whole.pairs[i ^ 1]; });
   }
 
@@ -141,7 +141,7 @@ struct SteepChunk {
 
 // Converts a slot in place, and leaves the whole decay in `late_decay`.
 template <class S, class Target>
-__device__ SteepChunk fold_steep(const Rwkv7Inputs& in, Target& slot, const Lanes<S::kSize>& lanes, const Norms& norms,
+__device__ SteepChunk fold_steep(const Rwkv7Inputs& in, Target& slot, const Lanes& lanes, const Norms& norms,
                                  bool has_values) {
   const bool fp32_w = in.fp32_w, gated = is_gated(in);
   const int keys = in.key_dim;
@@ -149,11 +149,9 @@ __device__ SteepChunk fold_steep(const Rwkv7Inputs& in, Target& slot, const Lane
   bool grows = false, lasts = false, first_token_lasts = false;
 #pragma unroll 1
   for (int col = 0; col < S::kSize; col += kChunk) {
-    const Square w = Square::from([&](int i) {
-      const int channel = col + Square::col(i);
-      const auto* narrow = reinterpret_cast<const uint32_t*>(slot.w.data[Square::row(i)]);
-      return fp32_w ? slot.w.pair(Square::row(i), channel) : unpack_pair<typename S::T>(narrow[channel / 2]);
-    });
+    const auto wide_pair = [&](int i) { return slot.w.floats_at(Square::row(i), col + Square::col(i)); };
+    const Square w = fp32_w ? Square::from(wide_pair)
+                            : slot.w.template load<Side::left>(lanes, col).template values<typename S::T>();
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       grows |= !(w.pairs[i].x <= 0 && w.pairs[i].y <= 0);

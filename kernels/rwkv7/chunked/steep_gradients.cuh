@@ -2,31 +2,15 @@
 //
 // A half's whole decay scales the operands of the other half, so its tokens' dw gets the sum of those operands times
 // their gradients. Nothing is subtracted, and so dw keeps its precision however small the decay makes it.
-//
-// Squares here are (channel, token), which puts a channel's tokens in four lanes.
 #pragma once
 
 #include "rwkv7/chunked/exchange.cuh"
 #include "rwkv7/chunked/gradient.cuh"
+#include "rwkv7/chunked/key_squares.cuh"
 #include "rwkv7/chunked/steep.cuh"
-#include "rwkv7/chunked/writer.cuh"
 
 namespace warpgauge::rwkv7::chunked {
 
-// The terms with S and dZ, as (token, channel), and this lane's shares of the diagonal of S^T dZ.
-struct StateTerms {
-  Square a, r, b, k;
-  float2 dots[2];
-};
-
-// Calls `make(i, odd)` for each element.
-template <class Make>
-__device__ Square by_element(Make make) {
-  return Square::from([&](int i) { return float2{make(i, 0), make(i, 1)}; });
-}
-__device__ inline float element(const Square& square, int i, int odd) {
-  return odd != 0 ? square.pairs[i].y : square.pairs[i].x;
-}
 __device__ inline bool is_late(int half, int i, int odd) {
   return half == 1 ? odd != 0 : half == 8 ? i >= 2 : (lane_col() & half) != 0;
 }
@@ -48,7 +32,7 @@ template <class S>
 class SteepGradients {
  public:
   // The slot's tiles hold this warp's channels of the inputs again.
-  __device__ SteepGradients(const Rwkv7Backward& p, const BackwardSlot<S>& slot, const Exchange<S>& exchange,
+  __device__ SteepGradients(const Rwkv7Backward& p, BackwardSlot<S>& slot, const Exchange<S>& exchange,
                             const Scales& scales, const StateTerms& terms)
       : p_(p), slot_(slot), exchange_(exchange), scales_(scales), norms_(p.in, scales.e) {
     const int4 at = *reinterpret_cast<const int4*>(exchange.triangle_exponents);
@@ -60,13 +44,12 @@ class SteepGradients {
 #pragma unroll
     for (int level = 0; level < kLevels; ++level)
       other_decay_[level] = of_other_half(1 << level, decay_, [](float one, float other) { return one * other; });
-    const float dots[] = {lanes_sum(terms.dots[0].x + terms.dots[0].y, 4),
-                          lanes_sum(terms.dots[1].x + terms.dots[1].y, 4)};
+    const float dots[] = {lanes_sum(terms.dots[0], 4), lanes_sum(terms.dots[1], 4)};
     dw_ = by_element(
         [&](int i, int) { return other_decay_[3].pairs[i % 2].x * other_decay_[3].pairs[i % 2 + 2].x * dots[i % 2]; });
   }
 
-  __device__ void finish(const Chunk& chunk) {
+  __device__ void finish(const Chunk& chunk, const Band& band) {
     await_all_but_last_copies();
 #pragma unroll
     for (int level = kLevels - 1; level >= 0; --level) undo_join(level);
@@ -80,17 +63,13 @@ class SteepGradients {
     add_level<Turn::transposed>(b_.sum, 0, unit_r, kDoU, b_.factors[1]);
     add_level<Turn::transposed>(k_.sum, 0, unit_r, kDoV, k_.factors[1]);
 
-    const Writer writer(chunk.row_step, p_.in.key_dim, first_key_);
-    const Square dw = dw_ * wide_power_of_two(scales_.to_dw());
-    if (p_.in.fp32_w)
-      writer.write<float>(p_.dw, chunk, turned(dw));
-    else
-      writer.write_transposed<T>(p_.dw, chunk, dw);
-    writer.write_transposed<T>(p_.dr, chunk, r_.times(scales_.to_dr()) * p_.in.scale);
-    writer.write_transposed<T>(p_.dk, chunk, k_.times(scales_.to_dk()));
     const Square da = a_.times(scales_.to_da()), db = b_.times(scales_.to_db());
-    writer.write_transposed<T>(a_source_gradient(p_), chunk, is_gated(p_.in) ? db * second - da : da);
-    writer.write_transposed<T>(b_source_gradient(p_), chunk, is_gated(p_.in) ? db * first : db);
+    const KeyResults results{.dw = dw_ * wide_power_of_two(scales_.to_dw()),
+                             .dr = r_.times(scales_.to_dr()) * p_.in.scale,
+                             .dk = k_.times(scales_.to_dk()),
+                             .of_a_source = is_gated(p_.in) ? db * second - da : da,
+                             .of_b_source = is_gated(p_.in) ? db * first : db};
+    results.write(p_, chunk, band, lanes_, slot_);
   }
 
  private:
@@ -109,7 +88,7 @@ class SteepGradients {
     __device__ Sum(const Square& state_term, int one, int other)
         : unit(max(max(one, other), kLeastUnit)),
           factors{power_of_two(one - unit), power_of_two(other - unit)},
-          sum(turned(state_term) * power_of_two(-unit)) {}
+          sum(state_term * power_of_two(-unit)) {}
     __device__ Square times(int exponent) const { return sum * power_of_two(unit) * wide_power_of_two(exponent); }
   };
 
@@ -179,11 +158,11 @@ class SteepGradients {
   }
 
   const Rwkv7Backward& p_;
-  const BackwardSlot<S>& slot_;
+  BackwardSlot<S>& slot_;
   const Exchange<S>& exchange_;
   const Scales scales_;
   const Norms norms_;
-  const Lanes<S::kSize> lanes_;
+  const Lanes lanes_;
   const int first_key_ = S::first_value();
   Sum a_, r_, b_, k_;
   Square dw_, decay_;

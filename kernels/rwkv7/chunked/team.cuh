@@ -12,22 +12,22 @@ namespace warpgauge::rwkv7::chunked {
 
 // The part that needs the later chunks. `shift` is from gradient_shift_for.
 template <bool kPlain, class S>
-__device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, const BackwardSlot<S>& slot, const Exponents& e,
-                           int shift, const Lanes<S::kSize>& lanes, State<S>& gradient, Exchange<S>& exchange) {
+__device__ void carry_back(const Rwkv7Backward& p, const Chunk& chunk, BackwardSlot<S>& slot, const Exponents& e,
+                           int shift, const Lanes& lanes, State<S>& gradient, Exchange<S>& exchange) {
   Square dv;
   const Carry<S> carry(gradient, shift, slot, e, !kPlain && slot.way == Way::steep, lanes,
                        [&](int block, const Operand<S::kParts>& dz) {
                          add_product(dv, dz, slot.k.template load<Side::right>(lanes, block * kChunk));
-                         exchange.dz[S::warp()][block].store(dz);
+                         exchange.dz[S::warp()][block].store(lanes, dz);
                        });
-  exchange.d_o[S::warp()].store(carry.d_o);
-  exchange.dx[S::warp()].store(carry.dx);
+  exchange.d_o[S::warp()].store(lanes, carry.d_o);
+  exchange.dx[S::warp()].store(lanes, carry.dx);
   carry.write_dv(p, chunk, slot, e, shift, lanes, dv);
 }
 
 // Puts the initial state where a checkpoint would land.
 template <class S>
-__device__ void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>& exchange) {
+__device__ void land_initial_state(const Rwkv7Inputs& in, int head, const Lanes& lanes, Exchange<S>& exchange) {
   // Pinning keeps the addresses from being worked out before the loop over chunks, and held through it.
   const int keys = pinned(in.key_dim), values = pinned(in.value_dim);
   State<S> state;
@@ -35,7 +35,7 @@ __device__ void land_initial_state(const Rwkv7Inputs& in, int head, Exchange<S>&
   state.set_shift(state.shift_for(state.exponent()));
 #pragma unroll
   for (int block = 0; block < S::kBlocks; ++block)
-    exchange.state[S::warp()][block].store(Operand<S::kParts>::from(state.blocks[block]));
+    exchange.state[S::warp()][block].store(lanes, Operand<S::kParts>::from(state.blocks[block]));
   if (lane_id() < S::kBlocks) exchange.state_shifts[lane_id()][S::warp()] = state.shift;
   exchange.sync();
 }
@@ -65,7 +65,7 @@ class Team {
   __device__ bool has_chunk() const { return chunk_ >= 0; }
   __device__ bool has_checkpoint() const { return chunk_ >= first_with_checkpoint_; }
   __device__ Chunk chunk() const { return cursor_.chunk(); }
-  __device__ const Lanes<S::kSize>& lanes() const { return lanes_; }
+  __device__ const Lanes& lanes() const { return lanes_; }
   __device__ void advance() {
     chunk_ -= teams_;
     cursor_.advance(-teams_);
@@ -78,20 +78,29 @@ class Team {
     const Scales scales{e, min(least_shift, kHighestTop - added_to_state(e))};
     const Operand<1> v = scaled_values<typename S::T>(
         slot.v.template load<Side::left, Turn::transposed>(lanes_, warp_ * kChunk), kValueShift - e.v);
-    exchange_.v[warp_].store(v);
+    exchange_.v[warp_].store(lanes_, v);
     Square x = product(v * power_of_two(scales.v()), slot.triangles.ak.template load<Side::right>(lanes_)) *
                kTriangleToProduct;
     const int change = scales.state_shift - own_state_shift();
     const bool is_shifted = __any_sync(kAllLanes, change != 0);
+    // Loads cannot pass stores, so those come in batches.
+    constexpr int kBatch = 4 / S::kParts;
 #pragma unroll
-    for (int block = 0; block < S::kBlocks; ++block) {
-      const Op state = checkpoint(block) * power_of_two(change);
+    for (int first = 0; first < S::kBlocks; first += kBatch) {
+      Op state[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        state[i] = checkpoint(first + i) * power_of_two(change);
+        add_product(x, state[i], slot.a.template load<Side::right>(lanes_, (first + i) * kChunk));
+      }
       __syncwarp();
-      if (is_shifted) exchange_.state[warp_][block].store(state);
-      add_product(x, state, slot.a.template load<Side::right>(lanes_, block * kChunk));
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (is_shifted) exchange_.state[warp_][first + i].store(lanes_, state[i]);
+      }
     }
-    exchange_.u[warp_].store(
-        Op::from(product(Op::from(x * kProductToSolved), slot.triangles.inverse.template load<Side::right>(lanes_))));
+    exchange_.u[warp_].store(lanes_, Op::from(product(Op::from(x * kProductToSolved),
+                                                      slot.triangles.inverse.template load<Side::right>(lanes_))));
     return scales.state_shift;
   }
 
@@ -99,9 +108,8 @@ class Team {
   template <bool kPlain, class Then>
   __device__ void write_key_gradients(BackwardSlot<S>& slot, const Scales& scales, Then after_reading) {
     const Rwkv7Inputs& in = p_.in;
-    const auto fetch = [&](const void* tensor, auto& tile) {
-      start_key_copy(in, tensor, chunk(), warp_ * kChunk, tile);
-    };
+    const Band band(chunk().row_step, in.key_dim, warp_ * kChunk);
+    const auto fetch = [&](const void* tensor, auto& tile) { band.start_copy(tensor, chunk(), tile); };
     // The gradients of kk and a need their values, and a steep chunk needs all four inputs.
     const bool steep = !kPlain && slot.way == Way::steep;
     if (is_gated(in) && !steep) {
@@ -116,8 +124,8 @@ class Team {
     commit_copies();
     fetch_checkpoint(chunk_ - teams_);
     commit_copies();
-    if (steep) return SteepGradients<S>(p_, slot, exchange_, scales, keys.state_terms()).finish(chunk());
-    keys.finish(p_, slot, scales, chunk(), {chunk().row_step, p_.in.key_dim, warp_ * kChunk});
+    if (steep) return SteepGradients<S>(p_, slot, exchange_, scales, keys.state_terms()).finish(chunk(), band);
+    keys.finish(p_, slot, scales, chunk(), band);
   }
 
   // Writes all of a chunk's gradients token by token, and carries G back through it.
@@ -158,7 +166,7 @@ class Team {
   int chunk_;
   Cursor cursor_;
   Checkpoints<S> checkpoints_;
-  const Lanes<S::kSize> lanes_;
+  const Lanes lanes_;
 };
 
 }  // namespace warpgauge::rwkv7::chunked

@@ -19,7 +19,7 @@ inline void commit_copies() {}
 inline void await_all_but_last_copies() { __syncwarp(); }
 inline void await_copies() { __syncwarp(); }
 
-inline void store_if_below(int index, int limit, uint2* to, uint2 words) {
+inline void store_if_below(int index, int limit, uint4* to, uint4 words) {
   if (index < limit) *to = words;
 }
 
@@ -38,18 +38,17 @@ uint4 load_matrices(const void* row) {
   return {word(0), word(1), word(2), word(3)};
 }
 
-template <int kRow, int kDown, int kAcross>
-void store_matrices(void* first, const uint32_t (&from)[4], unsigned lane) {
+template <bool kTransposed = false, class RowOf>
+void store_matrices(const uint32_t (&from)[4], void* row, RowOf row_of) {
+  const unsigned lane = threadIdx.x % 32, line = lane / 4, first = lane % 4 * 2;
+  if (row != row_of(lane)) std::abort();
   __syncwarp();
-  char* own = static_cast<char*>(first) + lane / 4 * kRow + lane % 4 * 4;
-  for (int i = 0; i < 4; ++i) std::memcpy(own + i % 2 * kDown + i / 2 * kAcross, &from[i], 4);
-}
-
-inline uint32_t transposed(uint32_t pair) {
-  const auto pairs = emulator::share(emulator::Collective::matrix, pair);
-  const unsigned line = threadIdx.x % 32 / 4, first = threadIdx.x % 4 * 2;
-  const auto element = [&](unsigned col) { return pairs[4 * col + line / 2] >> 16 * (line % 2) & 0xffff; };
-  return element(first) | element(first + 1) << 16;
+  for (int i = 0; i < 4; ++i) {
+    for (unsigned col = first; col < first + 2; ++col) {
+      char* const to = kTransposed ? row_of(8 * i + col) + 2 * line : row_of(8 * i + line) + 2 * col;
+      *reinterpret_cast<uint16_t*>(to) = from[i] >> 16 * (col % 2);
+    }
+  }
 }
 
 template <class T>
@@ -93,6 +92,11 @@ class Signal {
     if (--pending_ == 0) pending_ = expected_, phase_ ^= 1;
   }
   void wait(int parity) { emulator::wait_while_equal(phase_, parity); }
+  void meet() {
+    const unsigned phase = phase_;
+    arrive();
+    emulator::wait_while_equal(phase_, phase);
+  }
 
  private:
   alignas(8) unsigned phase_;
