@@ -26,6 +26,12 @@ __device__ inline float fast_sqrt(float x) {
   return result;
 }
 
+// With a relative error of up to 2^-11.
+__device__ inline float rough_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // NaN if either is.
 __device__ inline float max_or_nan(float one, float other) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(one) : "f"(other));

@@ -53,6 +53,10 @@ struct alignas(16) Vector {
   uint32_t words[4];
 
   __device__ static Vector load(const void* from) { return bit_cast<Vector>(*static_cast<const uint4*>(from)); }
+  // What will not be read again leaves L2 first.
+  __device__ static Vector load_once(const void* from) {
+    return bit_cast<Vector>(__ldcs(static_cast<const uint4*>(from)));
+  }
   __device__ void store(void* to) const { *static_cast<uint4*>(to) = bit_cast<uint4>(*this); }
 
   // The first four elements.

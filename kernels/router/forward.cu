@@ -9,7 +9,9 @@ namespace {
 
 template <class T, bool kBiased, RouterScore kScore>
 auto keyed_kernel_for(const Plan& plan) {
-  return plan.kernel == Plan::Kernel::lane ? lane_kernel<T, kBiased, kScore> : keyed_kernel<T, kBiased, kScore>;
+  if (plan.kernel != Plan::Kernel::lane) return keyed_kernel<T, kBiased, kScore>;
+  return plan.grid.threads > kWarp ? lane_kernel < T, kBiased, kScore,
+         kBiased ? 2 : 1 > : lane_kernel<T, kBiased, kScore, 1>;
 }
 
 template <class T>

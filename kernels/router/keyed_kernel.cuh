@@ -2,7 +2,8 @@
 //
 // The row's logits go to shared memory. One pass over each group's keys keeps only the best of every quad, and the
 // group's two best. A shortlist then picks among the quads of the groups that stay, and only its few keys are worked
-// out again. Positions count each group's quads from the aligned one that it starts in.
+// out again. Without groups that pass only estimates the keys, unless too many then seem close. Positions count each
+// group's quads from the aligned one that it starts in.
 #pragma once
 
 #include "router/groups.cuh"
@@ -30,18 +31,23 @@ class KeyedRow {
     await_previous_kernel();
     list_.stage(static_cast<const T*>(gate_.x), gate_.x_stride, row_, gate_.rows, gate_.cols, gate_.cols + 7 & ~7, x_);
     if (scorer_.score == RouterScore::softmax) normalise();
-    write_costs();
-    if (p_.args.groups > 1) strike_out_groups();
-    list_.select(gate_.k, plan_.is_coarse, [&](int position) {
+    const auto refine = [&](int position) {
       if (plan_.is_regular) return costs_at(position, true);
       const int group = group_at(position);
       return costs_of(group, position / 4 - group * plan_.group_quads);
-    });
+    };
+    for (bool is_rough = kCanEstimate && plan_.estimates;; is_rough = false) {
+      write_costs(is_rough);
+      if (p_.args.groups > 1) strike_out_groups();
+      if (list_.select(gate_.k, plan_.is_coarse, refine, is_rough ? Rough::kError : 0)) break;
+    }
     write_gate();
   }
 
  private:
   using Quad = select::Shortlist::Quad;
+  using Rough = RoughKey<kScore>;
+  static constexpr bool kCanEstimate = kBiased && kScore != RouterScore::softmax;
 
   __device__ int group_at(int position) const { return position * plan_.reciprocal >> kReciprocalBits; }
   __device__ int first_col_of(int group) const { return group * p_.plan.group_size & ~3; }
@@ -81,7 +87,7 @@ class KeyedRow {
   }
 
   // The quads that surely lie within the group. Keys stay floats here, which saves two instructions each.
-  template <bool kNeedsSecond>
+  template <bool kNeedsSecond, bool kIsRough = false>
   __device__ BestTwo write_inner_quads(int group, int part) const {
     const float term = !kBiased && scorer_.is_void() ? NAN : 0;
     // A biased key is never -0, and has only one NaN.
@@ -99,9 +105,9 @@ class KeyedRow {
       if constexpr (kBiased) {
         const Quad bias = Quad::load(biases);
         biases += 4 * step;
-        scorer_.apply(keys);
+        if (!kIsRough) scorer_.apply(keys);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) keys[i] = __fadd_rn(keys[i], bias[i]);
+        for (int i = 0; i < 4; ++i) keys[i] = kIsRough ? Rough::of(keys[i], bias[i]) : __fadd_rn(keys[i], bias[i]);
       }
       const float left_best = max_or_nan(keys[0], keys[1]), right_best = max_or_nan(keys[2], keys[3]);
       const float best = max_or_nan(left_best, right_best);
@@ -111,19 +117,21 @@ class KeyedRow {
         second = fmaxf(fmaxf(second, runner_up), fminf(first, best));
       }
       first = max_or_nan(first, best);
-      *to = cost(best);
+      *to = cost(kIsRough && Rough::kOffset != 0 ? best + Rough::kOffset : best);
     }
     return {cost(first), cost(second)};
   }
 
-  __device__ void write_costs() const {
+  __device__ void write_costs(bool is_rough) const {
     const int groups = p_.args.groups, parts = 1 << plan_.part_shift, part = list_.lane() & (parts - 1);
 #pragma unroll 1
     for (int first = 0; first < groups; first += list_.lanes() >> plan_.part_shift) {
       const int group = first + (list_.lane() >> plan_.part_shift);
       BestTwo best;
       if (group < groups) {
-        if (plan_.inner_quads > 0)
+        if (is_rough)
+          write_inner_quads<false, kCanEstimate>(group, part);
+        else if (plan_.inner_quads > 0)
           best =
               kBiased && groups > 1 ? write_inner_quads<kBiased>(group, part) : write_inner_quads<false>(group, part);
 #pragma unroll 1

@@ -108,7 +108,7 @@ __device__ __attribute__((noinline)) inline void choose(LaneChoice choice) {
     if (choice.by_place) {
 #pragma unroll
       for (int i = 0; i < kSlots; ++i) places[i] = is_slot_used<kSlots>(i, choice.k) ? -places[i] : -choice.count;
-      select::sort<kSlots>(places);
+      select::sort(places);
     }
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) {

@@ -1,7 +1,8 @@
 // The gate of many short rows with a bias or groups. Each row has one lane, so no step is done twice.
 //
 // One pass keeps the best key of every quad of columns, and each group's two best. The k best keys lie in the k best
-// quads of the groups that stay, and only those finalists are worked out again.
+// quads of the groups that stay, and only those finalists are worked out again. A second warp may share the work on
+// the keys of the same rows.
 #pragma once
 
 #include "router/lane_choice.cuh"
@@ -10,36 +11,61 @@
 namespace warpgauge::router {
 
 // Without a bias the logits are the keys, and kScore is not used.
-template <class T, bool kBiased, RouterScore kScore>
+template <class T, bool kBiased, RouterScore kScore, int kWarps>
 class LaneRow {
  public:
   __device__ explicit LaneRow(const Problem& p)
       : p_(p),
         gate_(p.args.gate),
         plan_(p.plan.lane),
-        seat_(p.plan),
+        seat_(p.plan, int64_t{blockIdx.x} * kWarp, lane_id()),
         x_(reinterpret_cast<const T*>(seat_.shared)),
         merits_{kWarp * p.plan.staging.pitch + 4 * lane_id()},
         scorer_{kBiased ? kScore : gate_.score} {}
 
   __device__ void run() {
     const int64_t later = seat_.row + plan_.rows_ahead;
-    if (plan_.rows_ahead > 0 && lane_id() == 0 && later + kWarp <= gate_.rows)
+    if (plan_.rows_ahead > 0 && threadIdx.x == 0 && later + kWarp <= gate_.rows)
       prefetch_bulk(static_cast<const T*>(gate_.x) + later * gate_.cols, kWarp * gate_.cols * sizeof(T));
     await_previous_kernel();
-    select::stage_rows<T>(p_.plan.staging, gate_.x, seat_.row, gate_.rows, gate_.cols, 0, seat_.shared);
+    const Seat copier = kWarps == 1 ? seat_ : Seat(p_.plan, int64_t{blockIdx.x} * kWarp, threadIdx.x / kWarps);
+    select::stage_rows<T>(p_.plan.staging, gate_.x, copier.row, gate_.rows, gate_.cols, kWarps - 1, copier.shared);
+    meet();
     if (scorer_.score == RouterScore::softmax) scorer_.normalise(Scorer::part_of(x_, gate_.cols, 0, 1));
-    if (is_grouped())
-      keep_groups();
-    else if (plan_.narrows)
-      weigh_quads<false>(0, plan_.group_quads, merits_);
-    if (plan_.narrows) choose({merits_, p_.args.groups_kept * plan_.group_quads, gate_.k, finalists(), true});
+    if (is_grouped()) {
+      weigh_groups();
+    } else if (plan_.narrows) {
+      const Share own(plan_.group_quads);
+      weigh_quads<false>(4 * own.first, own.count, merits_.from(own.first));
+    }
+    meet();
+    // Were it always the first warp, half of the schedulers would do all the choosing.
+    const bool chooses = warp() == (blockIdx.x ^ blockIdx.x >> 2 ^ blockIdx.x >> 7) % kWarps;
+    if (chooses && is_grouped()) keep_groups();
+    if (chooses && plan_.narrows)
+      choose({merits_, p_.args.groups_kept * plan_.group_quads, gate_.k, finalists(), true});
+    meet();
     weigh_finalists();
+    meet();
+    if (!chooses) return;
     choose({merits_, 4 * plan_.finalists, gate_.k, chosen(), false});
     with_lane_slots(gate_.k, [&]<int kSlots>() { write_chosen<kSlots>(); });
   }
 
  private:
+  __device__ static int warp() { return kWarps == 1 ? 0 : uniform_warp_id(); }
+  __device__ static void meet() {
+    if constexpr (kWarps > 1) __syncthreads();
+  }
+
+  // This warp's, of so many items.
+  struct Share {
+    int first, count;
+
+    __device__ explicit Share(unsigned all)
+        : first(warp() * all / kWarps), count((warp() + 1) * all / kWarps - first) {}
+  };
+
   __device__ bool is_grouped() const { return p_.args.groups > 1; }
   __device__ LaneWords kept_groups() const { return merits_.from(plan_.merits); }
   // The last two take the place of the first.
@@ -101,15 +127,19 @@ class LaneRow {
     return kBiased && p_.plan.group_size > 1 ? __fadd_rn(first, second) : first;
   }
 
-  // Leaves the quads of the groups that stay at the front.
-  __device__ void keep_groups() const {
+  __device__ void weigh_groups() const {
     const int size = p_.plan.group_size, each = plan_.group_quads;
 #pragma unroll 1
-    for (int group = 0; group < p_.args.groups; ++group) {
+    for (int group = warp(); group < p_.args.groups; group += kWarps) {
       const LaneWords merits = merits_.from(group * each);
       merits[each - 1] = 0;  // For a group that touches one quad less than others.
       group_merits()[group] = merit_of(weigh_quads<true>(group * size, ((group * size & 3) + size + 3) >> 2, merits));
     }
+  }
+
+  // Leaves the quads of the groups that stay at the front.
+  __device__ void keep_groups() const {
+    const int each = plan_.group_quads;
     choose({group_merits(), p_.args.groups, p_.args.groups_kept, kept_groups(), true});
 #pragma unroll 1
     for (int place = 0; place < p_.args.groups_kept && plan_.narrows; ++place) {
@@ -126,7 +156,9 @@ class LaneRow {
 
   // Afterwards the finalists are first columns, and each has four merits.
   __device__ void weigh_finalists() const {
-    in_batches<4>(plan_.finalists, [&]<int kQuads>(int first) {
+    const Share own(plan_.finalists);
+    in_batches<4>(own.count, [&]<int kQuads>(int done) {
+      const int first = own.first + done;
       int begins[kQuads]{}, cols[kQuads];
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) cols[i] = 4 * (plan_.narrows ? finalists()[first + i] : first + i);
@@ -183,9 +215,9 @@ class LaneRow {
   Scorer scorer_;
 };
 
-template <class T, bool kBiased, RouterScore kScore>
-__global__ void __launch_bounds__(kWarp, 20) lane_kernel(const __grid_constant__ Problem p) {
-  LaneRow<T, kBiased, kScore>(p).run();
+template <class T, bool kBiased, RouterScore kScore, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarp, 20 / kWarps) lane_kernel(const __grid_constant__ Problem p) {
+  LaneRow<T, kBiased, kScore, kWarps>(p).run();
 }
 
 }  // namespace warpgauge::router

@@ -19,6 +19,10 @@ struct Seat {
         lane(threadIdx.x & (lanes - 1)),
         row((int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> plan.lane_shift),
         shared(dynamic_shared<char>() + (threadIdx.x >> plan.lane_shift) * plan.staging.pitch) {}
+
+  // Alone on a row of the block.
+  __device__ Seat(const Plan& plan, int64_t first_row, int own)
+      : lanes(1), lane(0), row(first_row + own), shared(dynamic_shared<char>() + own * plan.staging.pitch) {}
 };
 
 // Whether all lanes help to write the results, or only each row's first.

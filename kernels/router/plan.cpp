@@ -86,6 +86,7 @@ Status plan_lane(const RouterForward& args, const Device& device, Plan& plan) {
       16 * static_cast<int>(std::max<int64_t>(padded(gate.cols) * size_of(gate.dtype) / 16, ceil_div(gate.k, 4)) | 1);
   const int words = lane.merits + args.groups_kept + std::max(padded(args.groups), lane.finalists + gate.k);
   plan.grid = grid_for(gate.rows, 0, plan.staging.pitch + 4 * words, kWarp);
+  if (args.bias != nullptr && plan.grid.shared_bytes > kMostBytesOfALoneWarp * kWarp) plan.grid.threads *= 2;
   return check_grid(plan.grid, device).ok() ? Status{} : unsupported("these groups are too many for the lane variant");
 }
 
@@ -103,6 +104,7 @@ void plan_keyed(const RouterForward& args, const Device& device, Plan& plan) {
     keyed.first_inner = lead > 0 ? 1 : 0;
     keyed.inner_quads = std::max(size / 4 - keyed.first_inner, 0);
   }
+  keyed.estimates = args.groups == 1 && keyed.inner_quads > 0;
   keyed.costs = args.groups * keyed.group_quads * (keyed.is_coarse ? 1 : 4);
   keyed.reciprocal = ceil_div(1 << kReciprocalBits, 4 * keyed.group_quads);
 
@@ -128,7 +130,10 @@ void plan_keyed(const RouterForward& args, const Device& device, Plan& plan) {
 
 bool suits_lanes(const RouterForward& args, const Plan& lanes, const Device& device) {
   const int64_t bytes = lanes.grid.shared_bytes / kWarp;
-  return bytes <= (args.groups > 1 ? kMostGroupedLaneBytes : kMostLaneBytes) &&
+  const bool is_dear = args.bias != nullptr && args.gate.score == RouterScore::sqrt_softplus;
+  return bytes <= (args.groups > 1 ? kMostGroupedLaneBytes
+                   : is_dear       ? kMostDearLaneBytes
+                                   : kMostLaneBytes) &&
          args.gate.rows >= kLeastRowsOfALaneByte * bytes * device.multiprocessors;
 }
 

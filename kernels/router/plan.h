@@ -26,6 +26,7 @@ struct KeyedPlan {
   bool has_whole_bias = false;  // It can be loaded in quads.
   bool is_regular = false;      // So can every group, and positions are columns.
   bool is_coarse = false;
+  bool estimates = false;
   int group_quads = 0;                   // The most that a group touches.
   int first_inner = 0, inner_quads = 0;  // Those of a coarse row that no group shares.
   int part_shift = 0;                    // 2^part_shift lanes share a group.

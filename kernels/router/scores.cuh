@@ -34,6 +34,20 @@ __device__ inline float sqrt_softplus(float x) {
   return x < 0 ? root * root_of_e : root;
 }
 
+// A biased key in about half the instructions. With kOffset added, it is within kError of the true one.
+template <RouterScore kScore>
+struct RoughKey {
+  static constexpr bool kIsSigmoid = kScore == RouterScore::sigmoid;
+  static constexpr float kOffset = kIsSigmoid ? 0.5F : 0, kError = kIsSigmoid ? 2.6e-4F : 6e-4F;
+
+  __device__ static float of(float x, float bias) {
+    if (kIsSigmoid) return fmaf(0.5F, rough_tanh(0.5F * x), bias);
+    const float e = fast_exp2(-kLog2E * fabsf(x));
+    const float log_over_e = fmaf(fmaf(0.12460976F, e, -0.42222807F), e, 0.9916961F);
+    return fast_sqrt(fmaf(e, log_over_e, fmaxf(x, 0))) + bias;
+  }
+};
+
 // The score of any logit of one row.
 struct Scorer {
   RouterScore score;

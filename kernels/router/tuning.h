@@ -23,6 +23,10 @@ inline constexpr int kMostQuickWarpRows = 32, kMostWarpRows = 96, kMostQuickPlai
 // Of a lane that has a row to itself. More would leave shared memory for too few warps. Groups cost the keyed kernel
 // more.
 inline constexpr int kMostLaneBytes = 800, kMostGroupedLaneBytes = 900;
+// Of the dearest score, on which the keyed kernel's estimates save most.
+inline constexpr int kMostDearLaneBytes = 700;
+// Above this so few blocks fit that a second warp for the biased keys pays, although it idles while the first chooses.
+inline constexpr int kMostBytesOfALoneWarp = 700;
 // Of a multiprocessor. Such a lane takes long over its row, which only several waves of blocks hide.
 inline constexpr int kLeastRowsOfALaneByte = 1;
 // Choosing among the quads first pays from so many for every two that are chosen; sooner if groups need their keys

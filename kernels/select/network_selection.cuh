@@ -25,7 +25,7 @@ struct Best {
 
   template <int kBatch>
   __device__ __forceinline__ void offer(Key (&batch)[kBatch], bool first) {
-    sort<kBatch>(batch);
+    sort(batch);
     if (!first) return keep_largest(keys, batch);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) keys[i] = batch[i];
@@ -43,7 +43,7 @@ template <class T, int kSlots, bool kRagged>
 __device__ auto best_groups(const T* row, int cols, int groups, int lane, int lanes) {
   using Key = typename Ranking<T>::Key;
   constexpr int kBatch = kSlots < 16 ? kSlots : 16;
-  constexpr int kInFlight = kBatch < 16 / sizeof(T) ? kBatch : 16 / sizeof(T);
+  constexpr int kMostInFlight = 16 / sizeof(T), kInFlight = kBatch / ceil_div(kBatch, kMostInFlight);
   Best<Key, kSlots> best(Ranking<T>::kLowest);
 #pragma unroll 1
   for (int first = 0; first < groups; first += kBatch * lanes) {

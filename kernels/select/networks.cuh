@@ -1,5 +1,8 @@
-// Sorting networks on arrays in registers. All sort in descending order, and all sizes are powers of two.
+// Sorting networks on arrays in registers. All sort in descending order.
 #pragma once
+
+#include <algorithm>
+#include <bit>
 
 #include "common/warp.cuh"
 
@@ -34,27 +37,35 @@ __device__ __forceinline__ void odd_even_merge(Key (&keys)[kSize]) {
     odd_even_merge<kFirst, kCount, 2 * kStep>(keys);
     odd_even_merge<kFirst + kStep, kCount, 2 * kStep>(keys);
 #pragma unroll
-    for (int i = kFirst + kStep; i + kStep < kFirst + kCount; i += 2 * kStep) order(keys[i], keys[i + kStep]);
-  } else {
+    for (int i = kFirst + kStep; i + kStep < std::min(kFirst + kCount, kSize); i += 2 * kStep)
+      order(keys[i], keys[i + kStep]);
+  } else if constexpr (kFirst + kStep < kSize) {
     order(keys[kFirst], keys[kFirst + kStep]);
   }
 }
 
-// Batcher's odd-even merge sort.
-template <int kCount, int kFirst = 0, class Key, int kSize>
-__device__ __forceinline__ void sort(Key (&keys)[kSize]) {
-  if constexpr (kCount > 1) {
-    sort<kCount / 2, kFirst>(keys);
-    sort<kCount / 2, kFirst + kCount / 2>(keys);
-    odd_even_merge<kFirst, kCount, 1>(keys);
+// Batcher's odd-even merge sort. Keys past the end count as the lowest, and so never move.
+template <int kFirst, int kCount, class Key, int kSize>
+__device__ __forceinline__ void sort_from(Key (&keys)[kSize]) {
+  if constexpr (kCount > 1 && kFirst < kSize) {
+    sort_from<kFirst, kCount / 2>(keys);
+    sort_from<kFirst + kCount / 2, kCount / 2>(keys);
+    if constexpr (kFirst + kCount / 2 < kSize) odd_even_merge<kFirst, kCount, 1>(keys);
   }
 }
 
+template <class Key, int kSize>
+__device__ __forceinline__ void sort(Key (&keys)[kSize]) {
+  sort_from<0, std::bit_ceil(unsigned{kSize})>(keys);
+}
+
+// Of keys that fall and then rise. Those that a power of two lacks count as the highest, before the first.
 template <int kStep, class Key, int kSize>
 __device__ __forceinline__ void sort_bitonic(Key (&keys)[kSize]) {
+  constexpr int kLacking = std::bit_ceil(unsigned{kSize}) - kSize;
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) {
-    if ((i & kStep) == 0) order(keys[i], keys[i | kStep]);
+  for (int i = 0; i + kStep < kSize; ++i) {
+    if (((i + kLacking) & kStep) == 0) order(keys[i], keys[i + kStep]);
   }
   if constexpr (kStep > 1) sort_bitonic<kStep / 2>(keys);
 }
@@ -66,7 +77,7 @@ __device__ __forceinline__ void keep_largest(Key (&best)[kSize], const Key (&oth
 #pragma unroll
   for (int i = 0; i < kOthers; ++i)
     best[kSize - 1 - i] = best[kSize - 1 - i] > others[i] ? best[kSize - 1 - i] : others[i];
-  sort_bitonic<kSize / 2>(best);
+  sort_bitonic<std::bit_ceil(unsigned{kSize}) / 2>(best);
 }
 
 // Afterwards the lanes that differ only in the bits from `first_step` up to `lanes` hold their joint largest keys.

@@ -101,22 +101,26 @@ class Shortlist {
   __device__ Entry* chosen() const { return spare() + plan_.capacity; }
 
   // At least k positions must cost less than kNever. If the row is coarse, `refine(first position)` gives the costs of
-  // four. The whole warp calls this.
+  // four, and its own may be off by `error`. It then fails if that leaves too many. The whole warp calls this.
   template <class Refine>
-  __device__ void select(int k, bool is_coarse, Refine refine) const {
-    const uint32_t cost = min(plan_.cells == 8    ? limit<8>(k)
-                              : plan_.cells == 16 ? limit<16>(k)
-                                                  : limit<32>(k),
-                              kNever - 1);
+  __device__ bool select(int k, bool is_coarse, Refine refine, float error = 0) const {
+    const uint32_t least = min(plan_.cells == 8    ? limit<8>(k)
+                               : plan_.cells == 16 ? limit<16>(k)
+                                                   : limit<32>(k),
+                               kNever - 1);
+    // The true cost of k positions is within the first, and those that are so good seem within the second.
+    const uint32_t surely_met = worse_by(error, least), cost = worse_by(error, surely_met);
     const int shift = is_coarse ? 2 : 0;
-    Entry beyond = entry_of(cost + 1, 0);
+    Entry beyond = entry_of(surely_met + 1, 0);
     int found = collect(
         shift, [&](uint32_t& marks, uint32_t bit, uint32_t own, int) { add_if_below(marks, bit, own, cost + 1); });
+    if (error > 0 && __any_sync(kAllLanes, found > plan_.capacity)) return false;
     for (;;) {
       if (is_coarse) found = refine_list(found, beyond, refine);
       rank(found, k);
       // Ties can overfill the list. Its own k-th best is then a tighter limit.
-      if (!__any_sync(kAllLanes, found > plan_.capacity)) return;
+      if (!__any_sync(kAllLanes, found > plan_.capacity)) return true;
+      if (error > 0) return false;
       beyond = chosen()[k - 1] + 1;
       found = collect(shift, [&](uint32_t& marks, uint32_t bit, uint32_t own, int at) {
         add_if_below(marks, bit, entry_of(own, at << shift), beyond);
@@ -126,6 +130,12 @@ class Shortlist {
 
  private:
   __device__ int& count() const { return *reinterpret_cast<int*>(memory_ + plan_.count_at); }
+
+  // Also by what rounding may have added to the error.
+  __device__ static uint32_t worse_by(float error, uint32_t cost) {
+    const float value = value_of(cost);
+    return error == 0 ? cost : max(cost, cost_of(value - fmaf(fabsf(value), 0x1p-21F, error)));
+  }
 
   template <int kCells>
   __device__ uint32_t limit(int k) const {
@@ -142,7 +152,7 @@ class Shortlist {
     }
 #pragma unroll
     for (uint32_t& cell : cells.keys) cell = ~cell;
-    sort<kCells>(cells.keys);
+    sort(cells.keys);
     keep_largest_of_lanes(cells.keys, kWarp, warp_rows());
     return ~cells.at(k - 1);
   }

@@ -18,7 +18,7 @@ inline constexpr int kBusyNetworkThreads = 256;
 
 // Each of a lane's k stores sends all of its row's sectors to L2. Up to so many times the row's own bytes, that is
 // hidden behind the selection.
-inline constexpr int kMostDirectWrites = 3;
+inline constexpr int kMostDirectWrites = 2;
 
 // With fewer cells, a shortlist's limit is so loose that its list often overflows.
 inline constexpr int kCellsOfEachChosen = 4;

@@ -18,14 +18,13 @@ class Filter {
       : part_(part), team_(team), range_(filter_range(vectors, blockDim.x)), offsets_(offsets) {}
 
   // Fails if the candidates are too few, or too many for some warp.
-  __device__ bool find(int wanted) {
-    const float threshold = sample(wanted);
+  __device__ bool find(int wanted, int fetched_ahead) {
+    const float threshold = sample(wanted, fetched_ahead);
     if (std::isnan(threshold)) return false;
     stream(threshold);
 
-    int top = count_ > kFilterRoom ? kSpoilt : INT32_MIN;
-    for_each_level([&](int level) { top = max(top, level); });
-    top = team_.largest(top);
+    const int own_top = level_of(Vector<T>{{RowPart<T>::top_of(tops_)}}.element(0));
+    const int top = team_.largest(count_ > kFilterRoom ? kSpoilt : own_top);
     found_ = {.low = level_of(T(threshold)) - 1, .high = top};
     if (top == kSpoilt || top <= found_.low + 1) return false;
     maximum_ = value_of(top);
@@ -52,7 +51,7 @@ class Filter {
       const unsigned tying = __ballot_sync(kAllLanes, level == found_.high);
       const bool wins = level > found_.high || (level == found_.high && __popc(tying & lanes_below()) < ties);
       const unsigned winning = __ballot_sync(kAllLanes, wins);
-      if (wins) winners[__popc(winning & lanes_below())] = warp_id() * kFilterRoom + own;
+      if (wins) winners[__popc(winning & lanes_below())] = warp_id() * kSpacing + own;
       winners += __popc(winning), ties -= __popc(tying);
     }
     __syncthreads();
@@ -60,19 +59,27 @@ class Filter {
   }
 
   __device__ float maximum() const { return maximum_; }
-  __device__ float value_at(int position) const { return lists(position / kFilterRoom).values[position % kFilterRoom]; }
+  __device__ float value_at(unsigned position) const { return lists(position / kSpacing).values[position % kSpacing]; }
   // Counted from the start of the part's first vector.
-  __device__ int element_at(int position) const { return position / kFilterRoom * range_ * kSize + offsets_[position]; }
+  __device__ int element_at(unsigned position) const {
+    const int warp = position / kSpacing;
+    return warp * range_ * kSize + offsets_[warp * kFilterRoom + position % kSpacing];
+  }
 
  private:
   using Rank = Ranking<T>;
   static constexpr int kParts = RowPart<T>::kParts, kSize = RowPart<T>::kSize;
   static constexpr int kSpoilt = INT32_MAX;
-  static constexpr int kBatch = kParts * kWarp;  // Vectors.
+  static constexpr unsigned kSpacing = std::bit_ceil(unsigned{kFilterRoom});  // Of the warps' positions.
+  static constexpr int kBatch = kParts * kWarp;                               // Vectors.
 
-  struct Lists {
+  static constexpr int kQueued = 2 * kWarp;
+
+  struct alignas(16) Lists {
+    // The vectors that hold some candidate, and their numbers.
+    Vector<T> queue[kQueued];
+    uint16_t numbers[kQueued];
     T values[kFilterRoom];
-    uint16_t queue[kWarp + kBatch];  // Vectors that hold some candidate.
   };
   static_assert(sizeof(Lists) <= kWarp * kRunBytes);
 
@@ -102,18 +109,20 @@ class Filter {
   }
 
   // Each thread reads one vector. Returns NaN if some warp's candidates would far outgrow its room.
-  __device__ float sample(int wanted) {
+  __device__ float sample(int wanted, int fetched_ahead) {
     constexpr int kTogether = 4;  // Lanes, for a whole burst of memory.
     Vector<T> own[1];
     part_.load(own, [&](int) {
       const int step = range_ / (kWarp / kTogether);
       return first_vector() + lane_id() / kTogether * step + (step - kTogether) / 2 + lane_id() % kTogether;
     });
-    const int ahead = min(min(range_, kBatch), part_.vectors() - 2 - first_vector());
-    if (lane_id() == 0 && ahead > 0) prefetch_bulk(part_.address(first_vector() + 1), 16 * ahead);
     int levels[kSize], top = INT32_MIN;
 #pragma unroll
     for (int at = 0; at < kSize; ++at) top = max(top, levels[at] = level_of(own[0].element(at)));
+    // L2 fills while the threshold is sought. The vote holds that back until the sample has come.
+    const int ahead = min(min(range_, fetched_ahead), part_.vectors() - 2 - first_vector());
+    if (__any_sync(kAllLanes, top > INT32_MIN) && lane_id() == 0 && ahead > 0)
+      prefetch_bulk(part_.address(first_vector() + 1), 16 * ahead);
     team_.await_members();
     const int rank = sample_rank(wanted, range_);
     const Bracket found = narrow_by_bins(team_, {.low = level_of(T(-INFINITY)), .high = team_.largest(top)},
@@ -122,55 +131,63 @@ class Filter {
                                            for (const int level : levels) bins.add(level);
                                          });
     const float threshold = value_of(found.above < rank ? found.low : found.high);
+    const int sampled = found.above < rank ? found.above_low : found.above;
+    if (int64_t{sampled} * (range_ / kWarp) <= 2 * kFilterRoom) return threshold;
     const int expected = __reduce_add_sync(kAllLanes, passing(own[0], threshold)) * (range_ / kWarp);
     return team_.sum(expected > 2 * kFilterRoom ? 1 : 0) == 0 ? threshold : NAN;
   }
 
-  // Few vectors hold a candidate, so they are only noted at first.
+  // Few vectors hold a candidate, so they are only queued at first.
   __device__ void stream(float threshold) {
     const int end = min(first_vector() + range_, part_.vectors());
     int queued = 0;
 #pragma unroll 1
-    for (int first = first_vector(); first < end && count_ <= kFilterRoom; first += kBatch) {
+    for (int first = first_vector(); first < end && count_ <= kFilterRoom;) {
       const auto own = [&](int i) { return first + i * kWarp + lane_id(); };
       Vector<T> loaded[kParts];
       if (part_.holds(first, min(first + kBatch, end) - 1)) {
 #pragma unroll
         for (int i = 0; i < kParts; ++i) {
           loaded[i] = RowPart<T>::lowest();
-          if (own(i) < end) loaded[i] = Vector<T>::load(part_.address(own(0)) + i * kWarp * kSize);
+          if (own(i) < end) loaded[i] = Vector<T>::load_once(part_.address(own(0)) + i * kWarp * kSize);
         }
       } else {
         part_.load(loaded, [&](int i) { return own(i) < end ? own(i) : part_.vectors(); });
       }
+      // What the queue has no room for is read again. A branch would make each ballot wait for the one before.
+      const int first_number = own(0) - first_vector();
+      int wanted = queued;
 #pragma unroll
       for (int i = 0; i < kParts; ++i) {
         const bool holds_one = passes(Vector<T>{{RowPart<T>::top_of(RowPart<T>::tops_of(loaded[i]))}}[0], threshold);
         const unsigned holders = __ballot_sync(kAllLanes, holds_one);
-        if (holds_one) lists().queue[queued + __popc(holders & lanes_below())] = own(i) - first_vector();
-        queued += __popc(holders);
+        const int place = wanted + __popc(holders & lanes_below());
+        wanted += __popc(holders);
+        if (holds_one && wanted <= kQueued)
+          loaded[i].store(&lists().queue[place]), lists().numbers[place] = first_number + i * kWarp;
+        if (wanted <= kQueued) queued = wanted, first += kWarp;
       }
-      if (queued > kWarp || first + kBatch >= end) drain(queued, threshold), queued = 0;
+      if (queued > kQueued / 4 || first >= end) drain(queued, threshold), queued = 0;
     }
   }
 
-  // Each lane reads a queued vector again, while L2 still has it.
+  // Each lane takes one vector at a time.
   __device__ void drain(int queued, float threshold) {
     __syncwarp();
 #pragma unroll 1
     for (int first = 0; first < queued; first += kWarp) {
-      const int own = first + lane_id(), vector = own < queued ? lists().queue[own] : 0;
-      Vector<T> loaded[1];
-      part_.load(loaded, [&](int) { return own < queued ? first_vector() + vector : part_.vectors(); });
-      const int count = passing(loaded[0], threshold), through = lanes_running_sum(count);
+      const int own = first + lane_id();
+      const Vector<T> vector = own < queued ? Vector<T>::load(&lists().queue[own]) : RowPart<T>::lowest();
+      tops_ = RowPart<T>::larger(tops_, RowPart<T>::tops_of(vector));
+      const int count = passing(vector, threshold), through = lanes_running_sum(count);
       int place = count_ + through - count;
       count_ += __shfl_sync(kAllLanes, through, kWarp - 1);
       if (count_ > kFilterRoom) break;
 #pragma unroll
       for (int at = 0; at < kSize; ++at) {
-        if (!passes(loaded[0][at], threshold)) continue;
-        lists().values[place] = loaded[0].element(at);
-        offsets_[warp_id() * kFilterRoom + place++] = vector * kSize + at;
+        if (!passes(vector[at], threshold)) continue;
+        lists().values[place] = vector.element(at);
+        offsets_[warp_id() * kFilterRoom + place++] = lists().numbers[own] * kSize + at;
       }
     }
     __syncwarp();
@@ -180,7 +197,8 @@ class Filter {
   Team<true>& team_;
   const int range_;  // Vectors of each warp.
   uint16_t* const offsets_;
-  int count_ = 0;  // Of this warp's candidates.
+  int count_ = 0;                                  // Of this warp's candidates.
+  uint32_t tops_ = RowPart<T>::lowest().words[0];  // Of this lane's.
   Bracket found_{};
   float maximum_ = 0;
 };

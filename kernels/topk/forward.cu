@@ -23,9 +23,10 @@ struct Launcher {
   }
 
   Status operator()(const NetworkPlan& plan) const {
-    return with_slots(plan.slots, [&]<int kSlots>() {
+    const auto with = [&]<int kSlots>() {
       return start(plan.ragged ? network_kernel<T, kSlots, true> : network_kernel<T, kSlots, false>, plan);
-    });
+    };
+    return plan.slots == kDozenSlots ? with.template operator()<kDozenSlots>() : with_slots(plan.slots, with);
   }
   Status operator()(const ShortlistPlan& plan) const { return start(shortlist_kernel, plan); }
   Status operator()(const WarpPlan& plan) const {

@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(256)
   const float maximum = Rank::value(best.keys[0]);
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) best.keys[i] = i < args.k ? Rank::swap_halves(best.keys[i]) : Rank::kLowest;
-  sort<kSlots>(best.keys);
+  sort(best.keys);
 
   float weights[kSlots];
   float sum = 0;

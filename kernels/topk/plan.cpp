@@ -41,7 +41,7 @@ Plan plan_network(const TopkForward& args, const Tuning& tuning, const Device& d
   const int threads = is_long ? tuning.threads / 2 : tuning.threads;
   const int rows_per_block = threads >> tuning.lane_shift, lanes = 1 << tuning.lane_shift;
   Grid grid = grid_of(ceil_div(args.rows, rows_per_block), threads);
-  NetworkPlan plan{.slots = slots_for(args.k),
+  NetworkPlan plan{.slots = args.k > 8 && args.k <= kDozenSlots ? kDozenSlots : slots_for(args.k),
                    .lane_shift = tuning.lane_shift,
                    .ragged = !staged && (args.cols % kGroup != 0 || !rows_are_aligned(args, 16))};
   if (args.out.bitmatrix != nullptr) {
@@ -157,8 +157,9 @@ Plan plan_sieve(const TopkForward& args, bool filters, const Device& device) {
   // Blocks that start early would otherwise pair up on the multiprocessors that are free first.
   if (can_spread(args.rows, blocks, device))
     grid.shared_bytes = std::max<int64_t>(grid.shared_bytes, device.shared_bytes / 2 + kStaticShared);
+  const auto ahead = static_cast<int>(kFilterLeadBytes / 16 / (grid.blocks * warps));
   return {.grid = grid,
-          .kernel = SievePlan{shift, static_cast<int>(part), static_cast<int>(most_kept), filters, holding}};
+          .kernel = SievePlan{shift, static_cast<int>(part), static_cast<int>(most_kept), filters, holding, ahead}};
 }
 
 Plan plan_radix(const TopkForward& args, const Tuning& tuning, const Device& device) {
@@ -207,12 +208,12 @@ bool suits_sieve(const TopkForward& args, const Plan& sieve, const Device& devic
   return args.rows * worth >= device.multiprocessors || overfills_chip || device.largest_cluster == 1;
 }
 
-// It saves latency, which counts only while all blocks run at once.
+// It saves latency, which counts only while all blocks run at once, and the stretches that a sieve reads twice.
 bool suits_filter(const TopkForward& args, const Grid& grid, const Device& device) {
   const int64_t runs = runs_of(args);
   const int neighbours = 2 * (grid.shared_bytes + kStaticShared) <= device.shared_bytes ? 2 : 1;
   const int64_t bisected = runs > kLeastSieveGain * kBusySieveThreads ? kMostRunsOfLargeClusters : kMostRunThreads;
-  return grid.blocks <= neighbours * device.multiprocessors &&
+  return (grid.blocks <= neighbours * device.multiprocessors || args.k >= kLeastKOfManyFilters) &&
          runs >= std::max(kLeastFilteredRuns, kLeastRunsOfAFilteredWinner * args.k) &&
          args.rows * runs > bisected * device.multiprocessors;
 }

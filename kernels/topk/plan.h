@@ -20,6 +20,9 @@ inline constexpr int kShortlistThreads = 128;
 
 WARPGAUGE_HOST_DEVICE constexpr int bit_tile_bytes(int cols, int rows) { return 4 * ((cols + 31) / 32) * rows; }
 
+// Between 8 and 16, which would do a third more work.
+inline constexpr int kDozenSlots = 12;
+
 // Where a row's words of the bitmatrix are put together.
 enum class Bits { none, in_registers, in_shared_memory };
 
@@ -47,7 +50,7 @@ struct BisectionPlan {
 };
 
 // Candidates that each warp of a filter has room for.
-inline constexpr int kFilterRoom = 880;
+inline constexpr int kFilterRoom = 736;
 
 // The vectors that each warp of a filter streams. It samples 32 of them.
 WARPGAUGE_HOST_DEVICE constexpr int filter_range(int vectors, int threads) {
@@ -66,6 +69,7 @@ struct SievePlan {
   int most_kept = 0;      // Stretches that a block has room for.
   bool filters = false;
   Holding holding;
+  int ahead = 0;  // Vectors that each warp of a filter fetches into L2 before it streams.
 };
 
 struct RadixPlan {

@@ -33,7 +33,7 @@ class Sieve {
 
     if (plan_.filters) {
       Filter<T> filter(part_, min(part_.vectors_of(length), plan_.part), held_.team, stretches());
-      if (filter.find(wanted))
+      if (filter.find(wanted, plan_.ahead))
         return write(filter, filter.list(wanted, winners()), wanted, [&](int at) { return filter.element_at(at); });
       __syncthreads();
       clear_runs();

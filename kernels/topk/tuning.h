@@ -83,11 +83,15 @@ inline constexpr int kClusterWorthOfASieve = 3;
 
 // Of a filter's block. On longer parts, the sieve's cheaper stream outweighs its rounds.
 inline constexpr int kMostFilteredBytes = 1 << 20;
+// Of all blocks, fetched into L2 while they seek their thresholds. Much more would not stay there.
+inline constexpr int kFilterLeadBytes = 20 << 20;
 // Its room over its expected candidates, which seldom spread evenly over the warps.
 inline constexpr int kFilterHeadroom = 2;
 // On a part this short, selecting takes longer than streaming, and each further thread slows it.
 inline constexpr int kMostBriefFilterBytes = 96 << 10, kBriefFilterThreads = 256;
-// On shorter rows a bisection is quicker, and with more winners too many vectors are read twice.
+// From here on, a sieve reads so much twice that a filter wins even over several waves of blocks.
+inline constexpr int kLeastKOfManyFilters = 512;
+// On shorter rows a bisection is quicker, and with more winners the candidates take too long.
 inline constexpr int64_t kLeastFilteredRuns = 768, kLeastRunsOfAFilteredWinner = 2;
 // Of a multiprocessor. A bisection's large clusters begin to wait for each other long before they fill the chip.
 inline constexpr int kMostRunsOfLargeClusters = 400;

@@ -51,6 +51,31 @@ def test_a_filter_gives_way_to_the_sieve_where_its_candidates_do_not_fit():
     assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (24, 0, 0)
 
 
+def test_a_filter_reads_again_what_its_queue_has_no_room_for():
+    case = ["--rows", 2, "--cols", 16000, "--k", 900, "--dtype", "bf16,fp32", "--offset", "0,1"]
+    run = ["--impl", "tuned", "--variant", "filter", "--once"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (4, 0, 0)
+
+
+def test_a_dozen_slots_serve_any_number_of_lanes():
+    case = ["--rows", 37, "--cols", "12,60,504", "--k", "9,12", "--values", "normal,ties", "--dtype", "bf16,fp32"]
+    run = ["--impl", "tuned", "--variant", "staged1,staged8,lanes2,lanes16,lanes32", "--once"]
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (120, 0, 0)
+
+
+def test_estimated_keys_choose_what_exact_ones_do():
+    """Among so many rows, some have keys closer than an estimate's error."""
+    case = ["--rows", 600, "--cols", 256, "--k", 8, "--bias", 1, "--score", "sigmoid,sqrt_softplus", "--dtype", "fp32"]
+    run = ["--values", "normal,bits_apart,masked,large", "--impl", "tuned", "--variant", "keyed", "--once"]
+    assert counts(emulated("validate", "--op", "router_fwd", *case, *run)) == (8, 0, 0)
+
+
+def test_two_warps_share_long_rows_of_the_lane_kernel():
+    case = ["--rows", 41, "--cols", "252,280", "--k", "3,9", "--groups", 7, "--groups-kept", "3,7", "--bias", 1]
+    run = ["--score", "softmax,sigmoid", "--values", "normal,ties", "--impl", "tuned", "--variant", "lane", "--once"]
+    assert counts(emulated("validate", "--op", "router_fwd", *case, *run)) == (32, 0, 0)
+
+
 def test_a_shortlist_that_ties_overfill_is_tightened():
     values = ["--values", "normal,ties,masked,some_nan", "--impl", "tuned", "--once"]
     router = ["--rows", 9, "--cols", "152,256", "--k", "3,14", "--groups", 8, "--groups-kept", "2,8", "--bias", "0,1"]
@@ -103,7 +128,9 @@ def test_the_recurrent_backward_pass_takes_packed_heads_in_turns():
         "--tokens 50 --heads 1 --head-dim 40,128 --values mixed_decay --fp32-w 1 --dtype bf16,fp16",
         "--tokens 50 --heads 1 --head-dim 136 --value-dim 200 --values trained,mixed_decay,outliers --sequences 2",
         "--tokens 40 --heads 1 --head-dim 256 --value-dim 72 --dtype fp16 --fp32-w 1 --reverse 1",
+        "--tokens 200 --heads 2 --head-dim 8 --sequences 40 --stateless 0,1",
         "--tokens 40 --heads 1 --head-dim 40,64 --as-device sm_86",
+        "--tokens 40 --heads 1 --head-dim 136 --values half_padded --as-device sm_86",
     ],
 )
 def test_the_tensor_core_kernels_pass(case):

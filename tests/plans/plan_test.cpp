@@ -113,7 +113,8 @@ TEST(Plans, TopkSievesBatchesOfRowsThatAreMuchWiderThanK) {
   EXPECT_STREQ(kernel(16384, 8192, 32, DType::fp32), "sieve");
   EXPECT_STREQ(kernel(32, 151936, 50, DType::fp32), "filter");
   EXPECT_STREQ(kernel(256, 131072, 2048, DType::fp32), "filter");
-  EXPECT_STREQ(kernel(1024, 131072, 2048, DType::fp32), "sieve");
+  EXPECT_STREQ(kernel(1024, 131072, 2048, DType::fp32), "filter");
+  EXPECT_STREQ(kernel(1024, 131072, 256, DType::fp32), "sieve");
   EXPECT_STREQ(kernel(16, 1 << 22, 2048, DType::fp32), "sieve");
   EXPECT_STREQ(kernel(1, 1 << 22, 50), "filter");
   EXPECT_STREQ(kernel(1, 1 << 22, 1 << 16), "radix");

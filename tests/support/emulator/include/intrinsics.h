@@ -124,6 +124,10 @@ T atomicExch(T* at, T value) {
   return std::exchange(*at, value);
 }
 template <class T>
+T __ldcs(const T* from) {
+  return *from;
+}
+template <class T>
 void __stcs(T* at, T value) {
   *at = value;
 }

@@ -9,6 +9,8 @@ inline float flushed(float x) { return std::abs(x) < FLT_MIN ? 0 * x : x; }
 inline float fast_exp2(float x) { return flushed(std::exp2(x)); }
 inline float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
 inline float fast_sqrt(float x) { return std::sqrt(flushed(x)); }
+// With as large an error as the instruction may have.
+inline float rough_tanh(float x) { return std::tanh(x) * (1 + 0x1p-11F * std::sin(1000 * std::clamp(x, -9.0F, 9.0F))); }
 
 inline float max_or_nan(float one, float other) {
   return std::isunordered(one, other) ? __uint_as_float(0x7fffffff) : std::max(one, other);
