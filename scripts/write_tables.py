@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Rewrites the tables of README.md and docs/results.md from results/, and refuses rows of other kernels than these."""
 
+import argparse
 import csv
 import re
 import statistics
@@ -93,9 +94,9 @@ def shares_table(name: str) -> str:
     return table("Op|Cases|Median, % of bandwidth|Worst|The worst case", lines)
 
 
-def baselines_table() -> str:
+def baselines_table(name: str) -> str:
     lines = []
-    for (op, case, _), rows in timed_cases("h100.csv").items():
+    for (op, case, _), rows in timed_cases(name).items():
         baselines = [rows.get("naive"), rows.get("cublas") or rows.get("cub")]
         if any(baselines):
             speedups = [f"{time_of(row) / time_of(rows['tuned']):.1f}×" if row else "" for row in baselines]
@@ -103,9 +104,9 @@ def baselines_table() -> str:
     return table("Op|Case|µs|Against naive|Against cuBLAS or CUB", lines)
 
 
-def rwkv7_table() -> str:
+def rwkv7_table(name: str) -> str:
     """The cases that both passes have, but for the baselines' one."""
-    cases = timed_cases("h100.csv")
+    cases = timed_cases(name)
     lines = []
     for (op, case, dtype), rows in cases.items():
         keys = [("rwkv7_fwd", case, dtype), (op, case, dtype), (op, f"{case} saved_checkpoints=1", dtype)]
@@ -114,10 +115,10 @@ def rwkv7_table() -> str:
     return table("Case|Type|Forward, µs|Backward, µs|With saved checkpoints", lines)
 
 
-def peers_table(only_headlines: bool) -> str:
+def peers_table(name: str, only_headlines: bool) -> str:
     """A loss is always shown."""
     lines = []
-    for key, rows in timed_cases("h100-peers.csv").items():
+    for key, rows in timed_cases(name).items():
         ours = rows.pop("tuned")
         best = min(rows.values(), key=time_of, default=None)
         if best is None:
@@ -144,16 +145,22 @@ def rewrite(path: Path, name: str, contents: str, heading: str = "") -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gpu", nargs="?", default="h100", help="how the files' names begin (default: h100)")
+    gpu = parser.parse_args().gpu
+    standard, sweep, peers = (f"{gpu}{kind}.csv" for kind in ("", "-sweep", "-peers"))
+    if missing := [name for name in (standard, sweep, peers) if not (RESULTS / name).exists()]:
+        parser.error(f"results/ lacks {', '.join(missing)}")
     page = ROOT / "docs/results.md"
-    rewrite(page, "standard cases", shares_table("h100.csv"), "Large standard cases")
-    rewrite(page, "random shapes", shares_table("h100-sweep.csv"), "Random shapes")
-    rewrite(page, "rwkv7", rwkv7_table(), "RWKV-7")
-    rewrite(page, "baselines", baselines_table(), "Baselines, on one small case")
-    rewrite(page, "peers", peers_table(only_headlines=False), "Peers")
-    rewrite(ROOT / "README.md", "headlines", peers_table(only_headlines=True))
+    rewrite(page, "standard cases", shares_table(standard), "Large standard cases")
+    rewrite(page, "random shapes", shares_table(sweep), "Random shapes")
+    rewrite(page, "rwkv7", rwkv7_table(standard), "RWKV-7")
+    rewrite(page, "baselines", baselines_table(standard), "Baselines, on one small case")
+    rewrite(page, "peers", peers_table(peers, only_headlines=False), "Peers")
+    rewrite(ROOT / "README.md", "headlines", peers_table(peers, only_headlines=True))
     if complaints := [
         f"error: {path.name} has outdated rows of {', '.join(sorted(families))}"
-        for path in sorted(RESULTS.glob("*.csv"))
+        for path in sorted(RESULTS.glob(f"{gpu}*.csv"))
         if (families := outdated_families(path))
     ]:
         sys.exit("\n".join([*complaints, "The tables leave them out. Refresh them as docs/results.md describes."]))
