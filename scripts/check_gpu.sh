@@ -120,8 +120,8 @@ stage_racecheck() {
     --variant sieve,filter
   sanitized racecheck --op topk_fwd --rows 3 --cols 70000 --k 50 --dtype fp32 --impl tuned --variant sieve,filter,bisect
   sanitized racecheck --op topk_fwd --rows 700 --cols 124 --k 11 --dtype bf16,fp32 --values normal,ties --impl tuned
-  sanitized racecheck --op router_fwd --rows 70 --cols 152,256 --groups 8 --groups-kept 4,8 --bias 1 --score sigmoid \
-    --values normal,ties --impl tuned --variant keyed,lane
+  sanitized racecheck --op router_fwd --rows 70 --cols 152,256 --groups 8 --groups-kept 4,8 --bias 1 \
+    --score softmax,sigmoid --values normal,ties --impl tuned --variant keyed,lane
   sanitized racecheck --op topk_routing --rows 300 --cols 8192 --k 8 --impl tuned
   sanitized racecheck --op router --rows 3,9000 --cols 60,256 --impl tuned
   sanitized racecheck --op sse --batch 1 --tokens 1201 --heads 1,2,4,5 --head-dim 32 --partitions 2,40 --impl tuned

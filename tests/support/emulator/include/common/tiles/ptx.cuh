@@ -95,7 +95,7 @@ class Signal {
   void meet() {
     const unsigned phase = phase_;
     arrive();
-    emulator::wait_while_equal(phase_, phase);
+    wait(phase);
   }
 
  private:
