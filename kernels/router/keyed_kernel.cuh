@@ -97,7 +97,9 @@ class KeyedRow {
     const float* biases = kBiased ? p_.args.bias + col : nullptr;
     uint32_t* to = list_.costs() + group * plan_.group_quads + plan_.first_inner + part;
     float first = -INFINITY, second = -INFINITY;
-#pragma unroll 4
+    // The dearest score has enough to interleave in two quads.
+    [[maybe_unused]] constexpr int kAtOnce = kScore == RouterScore::sqrt_softplus ? 2 : 4;
+#pragma unroll kAtOnce
     for (int left = (plan_.inner_quads - part + step - 1) >> plan_.part_shift; left > 0;
          --left, logits += 4 * step, to += step) {
       const Vector<T> quad = Vector<T>::load_quad(logits);

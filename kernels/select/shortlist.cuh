@@ -115,13 +115,17 @@ class Shortlist {
     int found = collect(
         shift, [&](uint32_t& marks, uint32_t bit, uint32_t own, int) { add_if_below(marks, bit, own, cost + 1); });
     if (error > 0 && __any_sync(kAllLanes, found > plan_.capacity)) return false;
-    for (;;) {
-      if (is_coarse) found = refine_list(found, beyond, refine);
-      rank(found, k);
-      // Ties can overfill the list. Its own k-th best is then a tighter limit.
-      if (!__any_sync(kAllLanes, found > plan_.capacity)) return true;
-      if (error > 0) return false;
-      beyond = chosen()[k - 1] + 1;
+    // Ties can overfill the list. The first of them win, and after that the list's own k-th best is a tighter limit.
+    for (bool has_many_ties = __any_sync(kAllLanes, found > 2 * plan_.capacity);; has_many_ties = false) {
+      if (has_many_ties) {
+        beyond = entry_of(least, end_of_first(k, least) << shift);
+      } else {
+        if (is_coarse) found = refine_list(found, beyond, refine);
+        rank(found, k);
+        if (!__any_sync(kAllLanes, found > plan_.capacity)) return true;
+        if (error > 0) return false;
+        beyond = chosen()[k - 1] + 1;
+      }
       found = collect(shift, [&](uint32_t& marks, uint32_t bit, uint32_t own, int at) {
         add_if_below(marks, bit, entry_of(own, at << shift), beyond);
       });
@@ -130,6 +134,7 @@ class Shortlist {
 
  private:
   __device__ int& count() const { return *reinterpret_cast<int*>(memory_ + plan_.count_at); }
+  __device__ int index_of(int quad, int i) const { return 4 * ((quad << plan_.lane_shift) + lane_) + i; }
 
   // Also by what rounding may have added to the error.
   __device__ static uint32_t worse_by(float error, uint32_t cost) {
@@ -157,13 +162,33 @@ class Shortlist {
     return ~cells.at(k - 1);
   }
 
+  // An index that follows the first k costs of at most `most`, or all of them.
+  __device__ int end_of_first(int k, uint32_t most) const {
+    int end = index_of(plan_.quads, 0), seen = 0;
+#pragma unroll 1
+    for (int quad = 0; quad < plan_.quads; ++quad) {
+      const Quad costs = Quad::load(own_quad(quad));
+      int in_all = 0;
+#pragma unroll
+      for (const uint32_t cost : costs.words) in_all += cost <= most ? 1 : 0;
+      int through_own = in_all;
+#pragma unroll 1
+      for (int step = warp_rows(); step < kWarp; step *= 2) {
+        const int others = __shfl_xor_sync(kAllLanes, in_all, step);
+        in_all += others, through_own += (lane_id() & step) != 0 ? others : 0;
+      }
+      if (seen + through_own >= k) end = min(end, index_of(quad, 4));
+      seen += in_all;
+    }
+    return reduce(end, lanes(), [](int one, int other) { return min(one, other); });
+  }
+
   // Lists the costs that `mark(marks, bit, cost, index)` picks, in any order, and returns their number.
   template <class Mark>
   __device__ int collect(int shift, Mark mark) const {
     __syncwarp();
     if (lane_ == 0) count() = 0;
     __syncwarp();
-    const auto index_of = [&](int quad, int i) { return 4 * ((quad << plan_.lane_shift) + lane_) + i; };
 #pragma unroll 1
     for (int first = 0; first < plan_.quads; first += 8) {
       uint32_t marks = 0;
