@@ -2,6 +2,8 @@
 // is rounded up.
 #pragma once
 
+#include <cstring>
+
 #include "common/planning.h"
 
 namespace warpgauge {
@@ -64,7 +66,19 @@ __device__ Value lanes_running_sum(Value value) {
   return value;
 }
 
-// The same in all lanes, which the compiler cannot tell from threadIdx.
-__device__ inline int uniform_warp_id() { return __shfl_sync(kAllLanes, warp_id(), 0); }
+// Tells the compiler that all lanes share a value, and keeps it in a register. After a branch on any other value, every
+// shuffle and product would first check that the lanes are still together.
+template <class Value>
+__device__ Value uniform(Value value) {
+  static_assert(sizeof value % 4 == 0);
+  uint32_t words[sizeof value / 4];
+  memcpy(words, &value, sizeof value);
+#pragma unroll
+  for (uint32_t& word : words) word = __shfl_sync(kAllLanes, word, 0);
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
+__device__ inline int uniform_warp_id() { return uniform(warp_id()); }
 
 }  // namespace warpgauge

@@ -10,8 +10,9 @@ namespace {
 template <class T, bool kBiased, RouterScore kScore>
 auto keyed_kernel_for(const Plan& plan) {
   if (plan.kernel != Plan::Kernel::lane) return keyed_kernel<T, kBiased, kScore>;
-  return plan.grid.threads > kWarp ? lane_kernel < T, kBiased, kScore,
-         kBiased ? 2 : 1 > : lane_kernel<T, kBiased, kScore, 1>;
+  constexpr int kMostWarps = kBiased ? 2 : 1;
+  if (plan.grid.threads > kWarp) return lane_kernel<T, kBiased, kScore, kMostWarps>;
+  return lane_kernel<T, kBiased, kScore, 1>;
 }
 
 template <class T>

@@ -17,19 +17,6 @@ __device__ Value pinned(Value value) {
   return __shfl_sync(kAllLanes, value, lane_id());
 }
 
-// The same for a value that all lanes share, which it also tells the compiler. After a branch on any other value, every
-// shuffle and product would first check that the lanes are still together.
-template <class Value>
-__device__ Value uniform(Value value) {
-  static_assert(sizeof value % 4 == 0);
-  uint32_t words[sizeof value / 4];
-  memcpy(words, &value, sizeof value);
-#pragma unroll
-  for (uint32_t& word : words) word = __shfl_sync(kAllLanes, word, 0);
-  memcpy(&value, words, sizeof value);
-  return value;
-}
-
 __device__ inline int lane_row() { return lane_id() / 4; }
 __device__ inline int lane_col() { return lane_id() % 4 * 2; }
 
@@ -110,6 +97,15 @@ struct Square {
     return most;
   }
 };
+
+// Calls `make(i, odd)` for each element.
+template <class Make>
+__device__ Square by_element(Make make) {
+  return Square::from([&](int i) { return float2{make(i, 0), make(i, 1)}; });
+}
+__device__ inline float element(const Square& square, int i, int odd) {
+  return odd != 0 ? square.pairs[i].y : square.pairs[i].x;
+}
 
 // A pair of numbers as the sum of kParts fp16 pairs.
 template <int kParts>

@@ -58,9 +58,8 @@ class Band {
     for (int at = 0; at < 8; ++at) {
       const unsigned channel = first_col_ + Square::row(at / 2);
       const int token = Square::col(at / 2) + at % 2;
-      const float2 pair = square.pairs[at / 2];
       if (token < chunk.count && channel < 8 * per_row_)
-        static_cast<float*>(tensor)[chunk.row(token) * (8 * per_row_) + channel] = at % 2 == 0 ? pair.x : pair.y;
+        static_cast<float*>(tensor)[chunk.row(token) * (8 * per_row_) + channel] = element(square, at / 2, at % 2);
     }
   }
 

@@ -51,6 +51,7 @@ class KeyGradients {
       add_product(b_, dz, u);
       add_product(k_, dz, v);
       add_product(dots, state, dz);
+      // Each warp has one triangle. Its operands cost least by their addresses, by selects or by a branch.
       if constexpr (S::kParts == 1 && S::kBlocks == 4) {
         add_product(triangle, left((of_dx ? exchange.dx : exchange.d_o)[block]),
                     right((of_u ? exchange.u : exchange.v)[block]));
@@ -96,13 +97,11 @@ class KeyGradients {
     const Square dg = through_a + r.values() * r_ * power_of_two(scales.d_o()) - of_b * b_ - of_k * k_;
     const Square dw = sums_onwards(dg, last_g_) - through_a;
 
-    const auto decay_at = [&](int i, int step) {
-      return slot.decay.data[Square::col(i) + step][warp_ * kChunk + Square::row(i)];
-    };
-    const Square decay = by_element(decay_at);
+    const int first_key = warp_ * kChunk;
+    const Square decay = by_element([&](int i, int odd) { return decay_at(slot, first_key, i, odd); });
     const Square growth = by_element([&](int i, int odd) { return fast_reciprocal(element(decay, i, odd)); });
     const Square decay_before = Square::from([&](int i) {
-      return float2{Square::col(i) == 0 ? 1 : decay_at(i, -1), decay.pairs[i].x};
+      return float2{Square::col(i) == 0 ? 1 : decay_at(slot, first_key, i, -1), decay.pairs[i].x};
     });
     KeyResults results{.dw = dw * wide_power_of_two(scales.to_dw()),
                        .dr = r_ * decay * (p.in.scale * wide_power_of_two(scales.to_dr())),
@@ -111,8 +110,8 @@ class KeyGradients {
                        .of_b_source = b_ * growth * wide_power_of_two(scales.to_db())};
     if (is_gated(p.in)) {
       await_all_but_last_copies();
-      results.of_a_source = results.of_b_source * own(slot.d_o).template values<T>() - results.of_a_source;
-      results.of_b_source = results.of_b_source * own(slot.v).template values<T>();
+      results.of_a_source = results.of_b_source * input_square<T>(slot.d_o, lanes_, first_key) - results.of_a_source;
+      results.of_b_source = results.of_b_source * input_square<T>(slot.v, lanes_, first_key);
     }
     results.write(p, chunk, band, lanes_, slot);
   }

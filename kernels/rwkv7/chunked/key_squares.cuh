@@ -7,6 +7,18 @@
 
 namespace warpgauge::rwkv7::chunked {
 
+// Of a tile that holds an input as it came.
+template <class T, class Tile>
+__device__ Square input_square(const Tile& tile, const Lanes& lanes, int first_key) {
+  return tile.template load<Side::left, Turn::transposed, 1>(lanes, first_key).template values<T>();
+}
+
+// At so many tokens after the first of pair i.
+template <class S>
+__device__ float decay_at(const BackwardSlot<S>& slot, int first_key, int i, int later) {
+  return slot.decay.data[Square::col(i) + later][first_key + Square::row(i)];
+}
+
 // The terms with S and dZ, and this lane's shares of the diagonal of S^T dZ.
 struct StateTerms {
   Square a, r, b, k;
@@ -35,14 +47,5 @@ struct KeyResults {
     band.write(a_source_gradient(p), chunk, pieces[3]), band.write(b_source_gradient(p), chunk, pieces[4]);
   }
 };
-
-// Calls `make(i, odd)` for each element.
-template <class Make>
-__device__ Square by_element(Make make) {
-  return Square::from([&](int i) { return float2{make(i, 0), make(i, 1)}; });
-}
-__device__ inline float element(const Square& square, int i, int odd) {
-  return odd != 0 ? square.pairs[i].y : square.pairs[i].x;
-}
 
 }  // namespace warpgauge::rwkv7::chunked

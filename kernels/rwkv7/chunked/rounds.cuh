@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/tiles/fragments.cuh"
+#include "common/warp.cuh"
 #include "rwkv7/chunked/ptx.cuh"
 #include "rwkv7/problem.cuh"
 
@@ -58,7 +58,7 @@ struct HeadFilter {
       // Each block's last draw is a blank, and the last of all leaves zero for the next launch.
       if (threadIdx.x == 0) job = atomicInc(drawn(), jobs + gridDim.x - 1);
       meet_block();
-      const unsigned own = tiles::uniform(job);
+      const unsigned own = uniform(job);
       if (own >= jobs) return;
       run(own);
       meet_block();

@@ -56,11 +56,12 @@ __device__ inline int sequence_in_turn(const Rwkv7Inputs& in, int turn) {
   if (in.cu_seqlens == nullptr || turn < first) return turn;
   const int64_t* bounds = in.cu_seqlens + first + min(lane_id(), count - 1);
   const unsigned chunks = (static_cast<unsigned>(bounds[1]) - static_cast<unsigned>(bounds[0])) / kChunk;
-  const unsigned key = lane_id() < count ? min(chunks + 1, UINT32_MAX / kWarp) * kWarp + lane_id() : 0;
-  int ahead = 0;
-#pragma unroll
-  for (int other = 0; other < kWarp; ++other) ahead += __shfl_sync(kAllLanes, key, other) > key ? 1 : 0;
-  return first + __ffs(__ballot_sync(kAllLanes, ahead == turn - first)) - 1;
+  unsigned key = lane_id() < count ? min(chunks + 1, UINT32_MAX / kWarp) * kWarp + lane_id() : 0;
+#pragma unroll 1
+  for (int earlier = first; earlier < turn; ++earlier) {
+    if (key == __reduce_max_sync(kAllLanes, key)) key = 0;
+  }
+  return first + __reduce_max_sync(kAllLanes, key) % kWarp;
 }
 
 // The segments of cut sequences are the items, and after them come the places of uncut sequences.

@@ -39,8 +39,7 @@ class SteepGradients {
     a_ = Sum(terms.a, at.x + scales.u(), at.y + scales.v()), r_ = Sum(terms.r, at.z + scales.u(), at.w + scales.v());
     b_ = Sum(terms.b, at.x + scales.dx(), at.z + scales.d_o());
     k_ = Sum(terms.k, at.y + scales.dx(), at.w + scales.d_o());
-    decay_ =
-        by_element([&](int i, int odd) { return slot.decay.data[Square::col(i) + odd][first_key_ + Square::row(i)]; });
+    decay_ = by_element([&](int i, int odd) { return decay_at(slot, first_key_, i, odd); });
 #pragma unroll
     for (int level = 0; level < kLevels; ++level)
       other_decay_[level] = of_other_half(1 << level, decay_, [](float one, float other) { return one * other; });
@@ -94,7 +93,7 @@ class SteepGradients {
 
   template <class Tile>
   __device__ Square input(const Tile& tile) const {
-    return tile.template load<Side::left, Turn::transposed, 1>(lanes_, first_key_).template values<T>();
+    return input_square<T>(tile, lanes_, first_key_);
   }
   __device__ Square whole_b(const Square& first, const Square& second) const {
     return is_gated(p_.in) ? first * second : second;
