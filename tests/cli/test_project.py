@@ -43,6 +43,6 @@ def test_tables_are_not_written_from_rows_of_other_kernels():
     shutil.copy(ROOT / "README.md", "README.md")
     with open("kernels/softmax/plan.cpp", "a") as source:
         source.write("// Another kernel.\n")
-    done = subprocess.run([sys.executable, "scripts/write_tables.py", "h200"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "scripts/write_tables.py"], capture_output=True, text=True)
     assert done.returncode == 1 and re.search("outdated.* softmax", done.stderr)
     assert not any("| softmax_fwd |" in Path(page).read_text() for page in ("README.md", "docs/results.md"))
