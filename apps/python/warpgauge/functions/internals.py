@@ -16,7 +16,7 @@ def is_transformed() -> bool:
 
 
 def is_intercepted() -> bool:
-    return is_transformed() or torch._C._len_torch_dispatch_stack() > 0 or torch.jit.is_tracing()
+    return is_transformed() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
 
 def current_device() -> int:

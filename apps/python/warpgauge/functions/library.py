@@ -7,6 +7,7 @@ attribute of a tensor once.
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib import import_module
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 INTEGERS = (torch.int16, torch.int32, torch.int64)
 TYPE_CODES = {dtype: code for code, dtype in enumerate(FLOATS)}
 IS_ON_DEVICE = f"is_{DEVICE_TYPE}"
+Layouts = Sequence[tuple[tuple[int, ...], torch.dtype]]
 _empty_strided = internals.quick_allocator(DEVICE_TYPE)
 
 
@@ -40,9 +42,9 @@ def require(
         )
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dict.fromkeys(dtypes)))}, not {tensor.dtype}")
-    if shape is not None and not _fits(tensor.shape, shape):
+    if shape is not None and (sizes := tensor.shape) != shape and not _fits(sizes, shape):
         wanted = ", ".join("*" if size is None else str(size) for size in shape)
-        raise ValueError(f"{name} must have shape ({wanted}), not {tuple(tensor.shape)}")
+        raise ValueError(f"{name} must have shape ({wanted}), not {tuple(sizes)}")
 
 
 def require_heads(name: str, x: Tensor) -> torch.Size:
@@ -124,19 +126,15 @@ def dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 
 @lru_cache(maxsize=256)
-def _dense_strides(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    return torch.empty(sizes, device="meta").stride()
+def _with_strides(layouts_of: Callable[..., Layouts], given: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    return [(sizes, torch.empty(sizes, device="meta").stride(), dtype) for sizes, dtype in layouts_of(*given)]
 
 
-def _new_on_current_device(sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    return _empty_strided(sizes, _dense_strides(sizes), dtype)
-
-
-def tensor_maker(like: Tensor) -> Callable[[tuple[int, ...], torch.dtype], Tensor]:
-    """Makes dense, uninitialised tensors on `like`'s device."""
+def new_tensors(like: Tensor, layouts_of: Callable[..., Layouts], *given: Any) -> tuple[Tensor, ...]:
+    """Dense and uninitialised, on `like`'s device. `layouts_of(*given)` is remembered."""
     if type(like) is Tensor and _empty_strided and not like.is_meta and like.get_device() == internals.current_device():
-        return _new_on_current_device
-    return lambda sizes, dtype: like.new_empty(sizes, dtype=dtype)
+        return tuple(starmap(_empty_strided, _with_strides(layouts_of, given)))
+    return tuple(like.new_empty(sizes, dtype=dtype) for sizes, dtype in layouts_of(*given))
 
 
 def empty_like(x: Tensor) -> Tensor:

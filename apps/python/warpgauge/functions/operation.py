@@ -20,21 +20,27 @@ PLAIN_VALUES = {int, float, bool, type(None)}
 _library = torch.library.Library("warpgauge", "FRAGMENT")
 
 
-def is_plain_call(arguments: Sequence[Any]) -> bool:
-    """Whether nothing is watching, and each tensor's memory holds its values."""
+def plain_call_needs_gradient(arguments: Sequence[Any]) -> bool | None:
+    """None unless the call is plain: nothing is watching, and each tensor's memory holds its values."""
     if torch.compiler.is_compiling() or internals.is_intercepted() or has_torch_function(arguments):
-        return False
+        return None
+    wanted = False
     try:
         for argument in arguments:
             kind = type(argument)
             if kind in PLAIN_TENSORS:
                 if argument.is_neg() or not argument.data_ptr():
-                    return False
+                    return None
+                wanted = wanted or argument.requires_grad
             elif kind not in PLAIN_VALUES:
-                return False
+                return None
     except RuntimeError:  # A transform's wrapper has no memory.
-        return False
-    return True
+        return None
+    return wanted and torch.is_grad_enabled()
+
+
+def is_plain_call(arguments: Sequence[Any]) -> bool:
+    return plain_call_needs_gradient(arguments) is not None
 
 
 def needs_gradient(arguments: Sequence[Any]) -> bool:
@@ -107,9 +113,9 @@ def define(
     )
 
     def dispatch(*arguments: Any) -> Any:
-        if not is_plain_call(arguments):
+        if (differentiates := plain_call_needs_gradient(arguments)) is None:
             return op(*arguments)
-        return eager.apply(*arguments) if needs_gradient(arguments) else run(*arguments)
+        return eager.apply(*arguments) if differentiates else run(*arguments)
 
     _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
     op = getattr(torch.ops.warpgauge, name).default

@@ -186,9 +186,10 @@ def _check(inputs: list[Tensor], gated: bool, cu_seqlens: Tensor | None) -> bool
     if not alike:
         for name, tensor in zip(input_names(gated), inputs, strict=True):
             require(name, tensor, FLOATS, (*shape[:3], None) if name == "v" else shape, r)
-    for name, size in (("r", shape[3]), ("v", (shape if alike else v.shape)[3])):
-        if not 1 <= size <= LARGEST_HEAD:
-            raise ValueError(f"{name} must have a head size from 1 to {LARGEST_HEAD}, not {size}")
+    keys, values = shape[3], (shape if alike else v.shape)[3]
+    if not (1 <= keys <= LARGEST_HEAD and 1 <= values <= LARGEST_HEAD):
+        name, size = ("v", values) if 1 <= keys <= LARGEST_HEAD else ("r", keys)
+        raise ValueError(f"{name} must have a head size from 1 to {LARGEST_HEAD}, not {size}")
     if cu_seqlens is not None:
         on_host = isinstance(cu_seqlens, Tensor) and cu_seqlens.is_cpu
         require("cu_seqlens", cu_seqlens, INTEGERS, (None,), beside=cu_seqlens if on_host else r)

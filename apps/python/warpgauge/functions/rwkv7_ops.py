@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .library import DEVICE_TYPE, TYPE_CODES, allocator, call, dense, launch, native, tensor_maker, type_code
+from .library import DEVICE_TYPE, TYPE_CODES, Layouts, allocator, call, dense, launch, native, new_tensors, type_code
 from .operation import define, is_plain_call
 
 RECURRENT = 1  # Rwkv7Algorithm::recurrent
@@ -81,6 +81,7 @@ def _fields(
     r, w, k, v, first, second = inputs
     batch, tokens, heads, keys = r.shape
     dtype, w_type = r.dtype, _w_type(r, w)
+    first, second = _aligned(first, dtype), _aligned(second, dtype)
     checkpoint_bytes = 0 if checkpoints is None else checkpoints.numel()
     return {
         "workspace": allocator(r),
@@ -95,9 +96,9 @@ def _fields(
         "w": _aligned(w, w_type),
         "k": _aligned(k, dtype),
         "v": _aligned(v, dtype),
-        "kk" if gated else "a": _aligned(first, dtype),
-        "a" if gated else "b": _aligned(second, dtype),
-        "b" if gated else "kk": None,
+        "kk": first if gated else None,
+        "a": second if gated else first,
+        "b": None if gated else second,
         "initial_state": _aligned(initial_state, torch.float32),
         "cu_seqlens": None if cu_seqlens is None else _offsets_beside(r, cu_seqlens),
         "algorithm": RECURRENT * recurrent,
@@ -106,9 +107,12 @@ def _fields(
     }
 
 
-def _forward_outputs(r: Tensor, _w: Tensor, _k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    new = tensor_maker(r)
-    return new((*v.shape,), r.dtype), new(state_shape(r, v, others[3]) if others[7] else NO_STATE, torch.float32)
+def _forward_layouts(shape: torch.Size, dtype: torch.dtype, state: tuple[int, ...]) -> Layouts:
+    return ((*shape,), dtype), (state, torch.float32)
+
+
+def _forward_outputs(r: Tensor, _w: Tensor, _k: Tensor, v: Tensor, *others: Any) -> Tensors:
+    return new_tensors(r, _forward_layouts, v.shape, r.dtype, state_shape(r, v, others[3]) if others[7] else NO_STATE)
 
 
 def _saving_outputs(*arguments: Any) -> Tensors:

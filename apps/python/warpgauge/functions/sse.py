@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .library import (
     FLOATS,
+    Layouts,
     are_alike,
     as_type,
     dense,
@@ -13,7 +14,7 @@ from .library import (
     native,
     require,
     require_heads,
-    tensor_maker,
+    new_tensors,
     type_code,
 )
 from .operation import define
@@ -37,8 +38,8 @@ def softmax_and_mask(
         require("v", v, FLOATS, (*shape[:3], None), beside=q)
         require("g", g, FLOATS, v.shape if isinstance(g, Tensor) and g.shape == v.shape else shape, beside=q)
     require("e", e, FLOATS, (shape[0], shape[1], None), beside=q)
-    if not 1 <= e.shape[2] <= MOST_PARTITIONS:
-        raise ValueError(f"e must have from 1 to {MOST_PARTITIONS} partitions, not {e.shape[2]}")
+    if not 1 <= (partitions := e.shape[2]) <= MOST_PARTITIONS:
+        raise ValueError(f"e must have from 1 to {MOST_PARTITIONS} partitions, not {partitions}")
     if num_writer < 0 or num_reader < 0:
         raise ValueError(f"num_writer and num_reader must not be negative, but are {num_writer} and {num_reader}")
     counts = min(num_writer, MOST_PARTITIONS), min(num_reader, MOST_PARTITIONS)
@@ -66,20 +67,16 @@ def _sizes(q: Tensor, values: Tensor, gates: Tensor, router: Tensor) -> dict[str
     }
 
 
+def _forward_layouts(
+    shape: torch.Size, values: int, gates: int, partitions: int, dtype: torch.dtype, router_type: torch.dtype
+) -> Layouts:
+    batch, tokens, heads, keys = shape
+    expanded = [((batch, tokens, heads * partitions, width), dtype) for width in (keys, keys, values, gates)]
+    return expanded + [((batch, tokens, partitions), kind) for kind in (router_type, torch.int32, torch.int32)]
+
+
 def _forward_outputs(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, *_: int) -> Tensors:
-    batch, tokens, heads, keys = q.shape
-    partitions = e.shape[2]
-    heads *= partitions
-    new, dtype, routes = tensor_maker(q), q.dtype, (batch, tokens, partitions)
-    return (
-        new((batch, tokens, heads, keys), dtype),
-        new((batch, tokens, heads, keys), dtype),
-        new((batch, tokens, heads, v.shape[3]), dtype),
-        new((batch, tokens, heads, g.shape[3]), dtype),
-        new(routes, e.dtype),
-        new(routes, torch.int32),
-        new(routes, torch.int32),
-    )
+    return new_tensors(q, _forward_layouts, q.shape, v.shape[3], g.shape[3], e.shape[2], q.dtype, e.dtype)
 
 
 def _run_forward(q: Tensor, k: Tensor, v: Tensor, g: Tensor, e: Tensor, num_writer: int, num_reader: int) -> Tensors:
