@@ -288,6 +288,20 @@ def test_only_a_plain_tensor_counts_and_compiled_kernels_stay_compiled():
     assert output.count("compiled\n") >= 12 and counts(output) == (12, 0, 0)
 
 
+def test_timing_resets_the_compiler_only_once_it_has_compiled():
+    mine = write(
+        GEMM,
+        """
+        import torch._dynamo
+        torch._dynamo.reset = lambda: print("afresh", flush=True)
+        kernel("gemm", name="eager")(gemm)
+        kernel("gemm", name="compiled")(torch.compile(gemm, backend="eager"))
+        """,
+    )
+    for name, resets in (("eager", False), ("compiled", True)):
+        assert ("afresh" in warpgauge("bench", "gemm", "--m", "8,9", *mine, "--impl", name)) == resets
+
+
 def test_each_bad_operator_gets_one_line():
     faults = {
         "raises": ("1 / 0", "x", "", r"example failed: ZeroDivisionError.*mine.py, line \d+"),

@@ -42,8 +42,8 @@ class Session:
             from ..pytorch.tensors import use_stream
 
             use_stream(request["stream"])
-        # Earlier shapes would have made it compile for any size, which is slower.
-        if request["is_timed"] and (dynamo := sys.modules.get("torch._dynamo")):
+        # Earlier shapes would have made it compile for any size, which is slower. The first reset imports for seconds.
+        if request["is_timed"] and (dynamo := sys.modules.get("torch._dynamo")) and dynamo.utils.counters:
             dynamo.reset()
         own = self.instance.context.forward if kernel.is_backward else self.instance
         self.function: Any = kernel.build(own) if kernel.build else kernel.function
