@@ -1,11 +1,10 @@
 """The GPU kernels' own code, on the emulator. It says nothing about speed."""
 
-import importlib.util
 import re
 from pathlib import Path
 
 import pytest
-from program import BUILD, ROOT, counts, read_rows, warpgauge
+from program import BUILD, ROOT, counts, is_installed, read_rows, warpgauge
 
 PROGRAM = "tests/emulator/warpgauge-emulated"
 pytestmark = pytest.mark.skipif(not (BUILD / PROGRAM).exists(), reason="this build has no CUDA")
@@ -167,7 +166,7 @@ def test_another_gpus_plan_differs_and_an_unknown_one_is_refused():
     assert re.search("unknown --as-device 'sm_70'", emulated("validate", "--sweep", "--as-device", "sm_70", status=2))
 
 
-@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="no PyTorch")
+@pytest.mark.skipif(not is_installed("torch"), reason="no PyTorch")
 def test_pytorch_kernels_get_views_of_the_guarded_buffers():
     Path("mine.py").write_text(
         """

@@ -1,15 +1,14 @@
-import importlib.util
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from program import BUILD, ROOT, read_rows
+from program import BUILD, ROOT, is_installed, read_rows
 
 PROGRAM = BUILD / "tests/emulator/warpgauge-emulated"
 
 
-@pytest.mark.skipif(not PROGRAM.exists() or importlib.util.find_spec("torch") is None, reason="no CUDA or no PyTorch")
+@pytest.mark.skipif(not PROGRAM.exists() or not is_installed("torch"), reason="no CUDA or no PyTorch")
 def test_the_wrapper_times_peers_and_replaces_only_a_report():
     Path("cases.csv").write_text(
         "op,case,dtype,impl,status\ntopk_fwd,rows=8 cols=100 k=4,bf16,tuned,pass\nsse_fwd,tokens=3,bf16,tuned,pass\n"

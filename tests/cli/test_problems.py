@@ -1,6 +1,5 @@
 """Problems in the formats of KernelBench and GPU MODE."""
 
-import importlib.util
 import os
 import re
 import textwrap
@@ -9,9 +8,9 @@ from pathlib import Path
 
 import program
 import pytest
-from program import counts, read_rows, statuses
+from program import counts, is_installed, read_rows, statuses
 
-pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="no PyTorch")
+pytestmark = pytest.mark.skipif(not is_installed("torch"), reason="no PyTorch")
 ON_GPU = bool(os.environ.get("WARPGAUGE_TEST_GPU"))
 warpgauge, rows_of = (partial(function, gpu=ON_GPU) for function in (program.warpgauge, program.rows_of))
 

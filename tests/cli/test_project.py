@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from program import ROOT
+from program import ROOT, is_installed
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,8 @@ def test_tables_are_not_written_from_rows_of_other_kernels():
     done = subprocess.run([sys.executable, "scripts/write_tables.py"], capture_output=True, text=True)
     assert done.returncode == 1 and re.search("outdated.* softmax", done.stderr)
     assert not any("| softmax_fwd |" in Path(page).read_text() for page in ("README.md", "docs/results.md"))
+
+
+def test_a_folder_of_tests_is_no_installed_package():
+    assert is_installed("pytest")
+    assert not is_installed("harness")

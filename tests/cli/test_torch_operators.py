@@ -1,6 +1,5 @@
 """Operators whose reference is PyTorch. They run on the CPU here, and on the GPU from tests/gpu."""
 
-import importlib.util
 import os
 import re
 import shlex
@@ -11,9 +10,9 @@ from pathlib import Path
 import h5py
 import program
 import pytest
-from program import counts, read_rows, statuses
+from program import counts, is_installed, read_rows, statuses
 
-pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="no PyTorch")
+pytestmark = pytest.mark.skipif(not is_installed("torch"), reason="no PyTorch")
 ON_GPU = bool(os.environ.get("WARPGAUGE_TEST_GPU"))
 warpgauge, rows_of = (partial(function, gpu=ON_GPU) for function in (program.warpgauge, program.rows_of))
 

@@ -1,6 +1,7 @@
 """Runs the built program."""
 
 import csv
+import importlib.util
 import os
 import re
 import subprocess
@@ -16,6 +17,12 @@ BUILD = Path(os.environ.get("WARPGAUGE_BUILD", ROOT / "build")).resolve()
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, where threads that wait for each other spoil times.
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def is_installed(name):
+    """A bare folder on the path, such as tests/torch, has a spec too, but no origin."""
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None
 
 
 def start(*arguments, **options):

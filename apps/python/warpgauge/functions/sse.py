@@ -12,9 +12,9 @@ from .library import (
     empty_like,
     launch,
     native,
+    new_tensors,
     require,
     require_heads,
-    new_tensors,
     type_code,
 )
 from .operation import define
