@@ -116,8 +116,8 @@ stage_racecheck() {
   sanitized racecheck --op softmax --rows 40000 --cols 17,197 --impl tuned
   sanitized racecheck --op topk --rows 300 --cols 40,2056 --k 8,33 --impl tuned
   sanitized racecheck --op topk_fwd,topk_bwd --rows 2 --cols 131072 --k 50,2048 --impl tuned
-  sanitized racecheck --op topk_fwd --rows 3 --cols 50257 --k 50 --values normal,ties --impl tuned \
-    --variant sieve,filter
+  sanitized racecheck --op topk_fwd --rows 3 --cols 50257 --k 50 --values normal,ties,zipf,mostly_masked \
+    --impl tuned --variant sieve,filter
   sanitized racecheck --op topk_fwd --rows 3 --cols 70000 --k 50 --dtype fp32 --impl tuned --variant sieve,filter,bisect
   sanitized racecheck --op topk_fwd --rows 700 --cols 124 --k 11 --dtype bf16,fp32 --values normal,ties --impl tuned
   sanitized racecheck --op router_fwd --rows 70 --cols 152,256 --groups 8 --groups-kept 4,8 --bias 1 \

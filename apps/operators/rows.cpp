@@ -57,7 +57,10 @@ double bytes_reading(const Case& problem, int64_t x_elements) {
 }
 
 Axis logits_axis() {
-  return {"values", "the kind of input", {}, {"normal", "ties", "bits_apart", "masked", "some_nan", "sorted", "large"}};
+  return {"values",
+          "the kind of input",
+          {},
+          {"normal", "ties", "bits_apart", "masked", "some_nan", "sorted", "large", "zipf", "mostly_masked"}};
 }
 
 void generate_logits(Case& problem) {
@@ -69,6 +72,8 @@ void generate_logits(Case& problem) {
       {.rare_share = 0.05F, .rare_value = -kNan},
       {Fill::Kind::rising, -3, 3},
       {.high = 12},
+      {Fill::Kind::zipf, 20, 2},
+      {.rare_share = 0.9999F, .rare_value = kMinusInfinity},
   };
   problem.generate("x", fills.at(problem.axis("values"))).padding = problem.axis("in_padding");
 }

@@ -20,6 +20,7 @@ void set_parameters(Case& problem, const Names& axes);
 // No input of a padding row is needed, and of x only `x_elements`.
 double bytes_reading(const Case& problem, int64_t x_elements);
 
+enum Logits { kNormal, kTies, kBitsApart, kMasked, kSomeNan, kSorted, kLarge, kZipf, kMostlyMasked };
 Axis logits_axis();
 void generate_logits(Case& problem);
 std::vector<Axis> index_axes();

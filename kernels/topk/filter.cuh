@@ -1,87 +1,97 @@
 // Selects from a wide row in one pass, among the candidates that lie above a threshold that a sample suggests.
-//
-// Each warp streams a range of the row into a list of its own, so the candidates stay in the order of their columns.
 // The sample decides only whether this succeeds, and never what is selected.
 #pragma once
 
 #include "select/binned_search.cuh"
-#include "topk/row_part.cuh"
+#include "topk/candidates.cuh"
 
 namespace warpgauge::topk {
 
 template <class T>
 class Filter {
  public:
-  // `vectors` is the size of the team's first part. `offsets` has kFilterRoom entries for each warp. The rest of its
-  // shared memory is that of a HeldRow's runs.
+  // `vectors` is the size of the team's first part. `offsets` is for the candidates.
   __device__ Filter(const RowPart<T>& part, int vectors, Team<true>& team, uint16_t* offsets)
-      : part_(part), team_(team), range_(filter_range(vectors, blockDim.x)), offsets_(offsets) {}
+      : part_(part), team_(team), steps_(filter_steps(max(vectors, 1), blockDim.x)), candidates_(part, offsets) {}
 
   // Fails if the candidates are too few, or too many for some warp.
   __device__ bool find(int wanted, int fetched_ahead) {
-    const float threshold = sample(wanted, fetched_ahead);
-    if (std::isnan(threshold)) return false;
-    stream(threshold);
+    const Cut cut = uniform(sample(wanted, fetched_ahead));
+    if (std::isnan(just_below(cut.least))) return false;
+    const int steps = candidates_.steps();
+#pragma unroll 1
+    for (int step = 0, end = 0; step < steps; step = end) {
+      const bool takes_ties = step < cut.tying_steps;
+      end = takes_ties ? min(cut.tying_steps, steps) : steps;
+      candidates_.gather(step, end, just_below(takes_ties ? cut.least - 1 : cut.least));
+    }
 
-    const int own_top = level_of(Vector<T>{{RowPart<T>::top_of(tops_)}}.element(0));
-    const int top = team_.largest(count_ > kFilterRoom ? kSpoilt : own_top);
-    found_ = {.low = level_of(T(threshold)) - 1, .high = top};
-    if (top == kSpoilt || top <= found_.low + 1) return false;
-    maximum_ = value_of(top);
-    const int covering_shift = max(32 - __clz(found_.gap() - 1) - kBinBits, 0);
-    found_ = narrow_by_bins(team_, found_, covering_shift, wanted, 0,
-                            [&](const Binning& bins) { for_each_level([&](int level) { bins.add(level); }); });
-    return found_.above == wanted || found_.above_low != INT32_MAX;
+    found_ = {.low = cut.least - 1,
+              .high = team_.largest(candidates_.overflow() ? kSpoilt : level_of(candidates_.top()))};
+    if (found_.high == kSpoilt || found_.high < found_.low) return false;
+    maximum_ = value_of(found_.high);
+    // The second pass counts the lowest candidates, which may be ties that lie far below all others.
+#pragma unroll 1
+    for (int pass = 0; pass < 2; ++pass, found_.low -= 2) {
+      const int covering_shift = max(32 - __clz(max(found_.gap(), 1U) - 1) - kBinBits, 0);
+      found_ = narrow_by_bins(team_, found_, covering_shift, wanted, 0, [&](const Binning& bins) {
+#pragma unroll 2
+        for (int at = lane_id(); at < candidates_.count(); at += kWarp) bins.add(level_of(candidates_.value(at)));
+      });
+      if (found_.above == wanted || found_.above_low != INT32_MAX) return true;
+    }
+    return false;
   }
 
-  // Lists the positions of the block's winners.
+  // Lists the positions of the block's winners, in the order of their columns.
   __device__ Prefix list(int wanted, uint16_t* winners) {
-    int above = 0, tied = 0;
-    for_each_level([&](int level) { above += level > found_.high, tied += level == found_.high; });
-    int ties = 0;  // That this warp may take.
-    if (found_.above < wanted) {
-      const int before = __shfl_sync(kAllLanes, team_.prefix(tied).mine, 0);
-      ties = max(min(wanted - found_.above - before, __reduce_add_sync(kAllLanes, tied)), 0);
-    }
-    const Prefix places = team_.prefix(above + (lane_id() == 0 ? ties : 0));
-    winners += __shfl_sync(kAllLanes, places.mine, 0) - places.block_start;
+    const Share share = tally_share();
+    const int own = __popc(share.above) + kTie * __popc(share.tied), through = lanes_running_sum(own);
+    __syncthreads();
+    const int in_block = tally_other_warps() + __shfl_sync(kAllLanes, through, kWarp - 1);
+    const Prefix tallies = team_.blocks() > 1 ? team_.prefix(own) : Prefix{.block_end = in_block};
+
+    const unsigned ties = wanted - found_.above;
+    const auto winners_in = [&](unsigned tally) -> int { return tally % kTie + min(tally / kTie, ties); };
+    const Prefix places{.block_start = winners_in(tallies.block_start), .block_end = winners_in(tallies.block_end)};
+    unsigned running = tallies.block_start + through - own;
 #pragma unroll 1
-    for (int first = 0; first < count_; first += kWarp) {
-      const int own = first + lane_id(), level = own < count_ ? level_of(lists().values[own]) : INT32_MIN;
-      const unsigned tying = __ballot_sync(kAllLanes, level == found_.high);
-      const bool wins = level > found_.high || (level == found_.high && __popc(tying & lanes_below()) < ties);
-      const unsigned winning = __ballot_sync(kAllLanes, wins);
-      if (wins) winners[__popc(winning & lanes_below())] = warp_id() * kSpacing + own;
-      winners += __popc(winning), ties -= __popc(tying);
+    for (unsigned left = share.above | share.tied; left != 0; left &= left - 1) {
+      const int at = share.first + __ffs(left) - 1;
+      const bool is_tie = (share.tied & left & -left) != 0;
+      const unsigned before = running + table(kOthersBefore)[candidates_.step_of(at)];
+      if (!is_tie || before / kTie < ties)
+        winners[winners_in(before) - places.block_start] = candidates_.position_of(at);
+      running += is_tie ? kTie : 1;
     }
     __syncthreads();
     return places;
   }
 
   __device__ float maximum() const { return maximum_; }
-  __device__ float value_at(unsigned position) const { return lists(position / kSpacing).values[position % kSpacing]; }
-  // Counted from the start of the part's first vector.
-  __device__ int element_at(unsigned position) const {
-    const int warp = position / kSpacing;
-    return warp * range_ * kSize + offsets_[warp * kFilterRoom + position % kSpacing];
-  }
+  __device__ float value_at(unsigned position) const { return candidates_.value_at(position); }
+  __device__ int element_at(unsigned position) const { return candidates_.element_at(position); }
 
  private:
   using Rank = Ranking<T>;
-  static constexpr int kParts = RowPart<T>::kParts, kSize = RowPart<T>::kSize;
+  static constexpr int kSize = RowPart<T>::kSize;
   static constexpr int kSpoilt = INT32_MAX;
-  static constexpr unsigned kSpacing = std::bit_ceil(unsigned{kFilterRoom});  // Of the warps' positions.
-  static constexpr int kBatch = kParts * kWarp;                               // Vectors.
+  // A tally counts the candidates above the k-th largest, plus this for each that ties with it.
+  static constexpr int kTie = kMostFilteredK + 1;
+  static_assert(int64_t{kTie} * kMostFilterCandidates < INT32_MAX);
+  enum StepTable { kOwnTallies, kOthersBefore };
 
-  static constexpr int kQueued = 2 * kWarp;
-
-  struct alignas(16) Lists {
-    // The vectors that hold some candidate, and their numbers.
-    Vector<T> queue[kQueued];
-    uint16_t numbers[kQueued];
-    T values[kFilterRoom];
+  // Levels from `least` on are candidates. In the first steps, so is the level below.
+  struct Cut {
+    int least;
+    int tying_steps = 0;
   };
-  static_assert(sizeof(Lists) <= kWarp * kRunBytes);
+
+  // A lane's neighbouring candidates, with a bit for each that is above the k-th largest or ties with it.
+  struct Share {
+    int first;
+    unsigned above = 0, tied = 0;
+  };
 
   // In fp32, NaN is just below kSpoilt.
   __device__ static int level_of(T value) {
@@ -90,115 +100,85 @@ class Filter {
   __device__ static float value_of(int level) {
     return Rank::value(static_cast<typename Rank::Bits>(level) << Rank::kHalf);
   }
-  // NaN is above all.
-  __device__ static bool passes(float value, float threshold) { return !(value <= threshold); }
-  __device__ static int passing(const Vector<T>& vector, float threshold) {
-    int count = 0;
-#pragma unroll
-    for (int at = 0; at < kSize; ++at) count += passes(vector[at], threshold) ? 1 : 0;
-    return count;
-  }
+  // Level -1 would be -0, which is not below 0. Below -inf is NaN.
+  __device__ static float just_below(int level) { return value_of(level - (level == 0 ? 2 : 1)); }
+  __device__ int* table(StepTable which) const { return Candidates<T>::step_tables(candidates_.warp())[which]; }
 
-  __device__ int first_vector() const { return warp_id() * range_; }
-  __device__ static Lists& lists(int warp = warp_id()) { return dynamic_shared<Lists>()[warp]; }
-
-  template <class Visit>
-  __device__ void for_each_level(Visit visit) const {
-#pragma unroll 2
-    for (int at = lane_id(); at < min(count_, kFilterRoom); at += kWarp) visit(level_of(lists().values[at]));
-  }
-
-  // Each thread reads one vector. Returns NaN if some warp's candidates would far outgrow its room.
-  __device__ float sample(int wanted, int fetched_ahead) {
-    constexpr int kTogether = 4;  // Lanes, for a whole burst of memory.
+  // Each thread reads one vector, so the sample is as large as a step.
+  __device__ Cut sample(int wanted, int fetched_ahead) {
+    // Lanes that share a sector. More would misjudge rows whose neighbouring values are alike.
+    constexpr unsigned kTogether = 2;
+    constexpr unsigned kGoldenShare = 0x9e3779b9;  // Of 2^32. Its multiples keep out of step with any period.
     Vector<T> own[1];
-    part_.load(own, [&](int) {
-      const int step = range_ / (kWarp / kTogether);
-      return first_vector() + lane_id() / kTogether * step + (step - kTogether) / 2 + lane_id() % kTogether;
+    part_.load(own, [&](int) -> int {
+      const unsigned sector = threadIdx.x / kTogether;
+      return (sector * steps_ + __umulhi((sector + 1) * kGoldenShare, steps_)) * kTogether + threadIdx.x % kTogether;
     });
     int levels[kSize], top = INT32_MIN;
 #pragma unroll
     for (int at = 0; at < kSize; ++at) top = max(top, levels[at] = level_of(own[0].element(at)));
     // L2 fills while the threshold is sought. The vote holds that back until the sample has come.
-    const int ahead = min(min(range_, fetched_ahead), part_.vectors() - 2 - first_vector());
+    const int each = min(kWarp * steps_, fetched_ahead), ahead = min(each, part_.vectors() - 2 - warp_id() * each);
     if (__any_sync(kAllLanes, top > INT32_MIN) && lane_id() == 0 && ahead > 0)
-      prefetch_bulk(part_.address(first_vector() + 1), 16 * ahead);
+      prefetch_bulk(part_.address(warp_id() * each + 1), 16 * ahead);
     team_.await_members();
-    const int rank = sample_rank(wanted, range_);
+    const int rank = sample_rank(wanted, steps_), enough = rank + rank / 4;
     const Bracket found = narrow_by_bins(team_, {.low = level_of(T(-INFINITY)), .high = team_.largest(top)},
-                                         kFourBinades<T>, rank, rank + rank / 4, [&](const Binning& bins) {
+                                         kFourBinades<T>, rank, enough, [&](const Binning& bins) {
 #pragma unroll
                                            for (const int level : levels) bins.add(level);
                                          });
-    const float threshold = value_of(found.above < rank ? found.low : found.high);
-    const int sampled = found.above < rank ? found.above_low : found.above;
-    if (int64_t{sampled} * (range_ / kWarp) <= 2 * kFilterRoom) return threshold;
-    const int expected = __reduce_add_sync(kAllLanes, passing(own[0], threshold)) * (range_ / kWarp);
-    return team_.sum(expected > 2 * kFilterRoom ? 1 : 0) == 0 ? threshold : NAN;
+    if (found.above == rank) return {found.high + 1};
+    const int threads = team_.blocks() * blockDim.x;
+    if (found.above_low <= max(enough, threads / kWarp * kFilterRoom / kFilterHeadroom / steps_))
+      return {found.low + 1};
+    // There is no room for so many ties, as of a mask. But only the row's first can win.
+    const int ties_a_step = max((min(found.above_low, threads * kSize) - found.above) / team_.blocks(), 1);
+    return {found.high + 1, team_.block() == 0 ? (3 * wanted / 2 + kWarp) / ties_a_step + 1 : 0};
   }
 
-  // Few vectors hold a candidate, so they are only queued at first.
-  __device__ void stream(float threshold) {
-    const int end = min(first_vector() + range_, part_.vectors());
-    int queued = 0;
+  // Also fills this warp's table of the tallies in each step.
+  __device__ Share tally_share() const {
 #pragma unroll 1
-    for (int first = first_vector(); first < end && count_ <= kFilterRoom;) {
-      const auto own = [&](int i) { return first + i * kWarp + lane_id(); };
-      Vector<T> loaded[kParts];
-      if (part_.holds(first, min(first + kBatch, end) - 1)) {
-#pragma unroll
-        for (int i = 0; i < kParts; ++i) {
-          loaded[i] = RowPart<T>::lowest();
-          if (own(i) < end) loaded[i] = Vector<T>::load_once(part_.address(own(0)) + i * kWarp * kSize);
-        }
-      } else {
-        part_.load(loaded, [&](int i) { return own(i) < end ? own(i) : part_.vectors(); });
-      }
-      // What the queue has no room for is read again. A branch would make each ballot wait for the one before.
-      const int first_number = own(0) - first_vector();
-      int wanted = queued;
-#pragma unroll
-      for (int i = 0; i < kParts; ++i) {
-        const bool holds_one = passes(Vector<T>{{RowPart<T>::top_of(RowPart<T>::tops_of(loaded[i]))}}[0], threshold);
-        const unsigned holders = __ballot_sync(kAllLanes, holds_one);
-        const int place = wanted + __popc(holders & lanes_below());
-        wanted += __popc(holders);
-        if (holds_one && wanted <= kQueued)
-          loaded[i].store(&lists().queue[place]), lists().numbers[place] = first_number + i * kWarp;
-        if (wanted <= kQueued) queued = wanted, first += kWarp;
-      }
-      if (queued > kQueued / 4 || first >= end) drain(queued, threshold), queued = 0;
+    for (int first = 0; first < steps_; first += kWarp) table(kOwnTallies)[first + lane_id()] = 0;
+    __syncwarp();
+    const int each = (candidates_.count() / kWarp + 1) | 1;  // Odd, so that the lanes read different banks.
+    static_assert(kFilterRoom / kWarp + 2 <= 32);
+    Share share{.first = lane_id() * each};
+    const int end = min(share.first + each, candidates_.count());
+#pragma unroll 2
+    for (int at = share.first, bit = 1; at < end; ++at, bit *= 2) {
+      const int level = level_of(candidates_.value(at)), step = candidates_.step_of(at);
+      share.above |= level > found_.high ? bit : 0, share.tied |= level == found_.high ? bit : 0;
+      if (level >= found_.high) atomicAdd(&table(kOwnTallies)[step], level > found_.high ? 1 : kTie);
     }
+    return share;
   }
 
-  // Each lane takes one vector at a time.
-  __device__ void drain(int queued, float threshold) {
-    __syncwarp();
+  // For each step, notes the tally of the block's other warps up to this one's columns. Returns their whole tally.
+  __device__ int tally_other_warps() const {
+    int earlier_steps = 0;
 #pragma unroll 1
-    for (int first = 0; first < queued; first += kWarp) {
-      const int own = first + lane_id();
-      const Vector<T> vector = own < queued ? Vector<T>::load(&lists().queue[own]) : RowPart<T>::lowest();
-      tops_ = RowPart<T>::larger(tops_, RowPart<T>::tops_of(vector));
-      const int count = passing(vector, threshold), through = lanes_running_sum(count);
-      int place = count_ + through - count;
-      count_ += __shfl_sync(kAllLanes, through, kWarp - 1);
-      if (count_ > kFilterRoom) break;
-#pragma unroll
-      for (int at = 0; at < kSize; ++at) {
-        if (!passes(vector[at], threshold)) continue;
-        lists().values[place] = vector.element(at);
-        offsets_[warp_id() * kFilterRoom + place++] = lists().numbers[own] * kSize + at;
+    for (int first = 0; first < steps_; first += kWarp) {
+      const int step = first + lane_id();
+      int all = -table(kOwnTallies)[step], earlier_warps = 0;
+#pragma unroll 8
+      for (int warp = 0; warp < blockDim.x / kWarp; ++warp) {
+        const int tally = Candidates<T>::step_tables(warp)[kOwnTallies][step];
+        all += tally, earlier_warps += warp < candidates_.warp() ? tally : 0;
       }
+      const int through = lanes_running_sum(all);
+      table(kOthersBefore)[step] = earlier_steps + through - all + earlier_warps;
+      earlier_steps += __shfl_sync(kAllLanes, through, kWarp - 1);
     }
     __syncwarp();
+    return earlier_steps;
   }
 
   const RowPart<T>& part_;
   Team<true>& team_;
-  const int range_;  // Vectors of each warp.
-  uint16_t* const offsets_;
-  int count_ = 0;                                  // Of this warp's candidates.
-  uint32_t tops_ = RowPart<T>::lowest().words[0];  // Of this lane's.
+  const int steps_;  // Of the team's first block.
+  Candidates<T> candidates_;
   Bracket found_{};
   float maximum_ = 0;
 };

@@ -120,10 +120,9 @@ bool can_spread(int64_t clusters, int blocks, const Device& device) {
 }
 
 bool filter_fits(const TopkForward& args, int64_t part, int threads, int blocks) {
-  if (16 * part > kMostFilteredBytes || args.k > threads / kWarp * kFilterRoom) return false;
-  const int range = filter_range(static_cast<int>(part), threads);
-  const int candidates = sample_rank(args.k, range) * range / kWarp, room = blocks * threads / kWarp * kFilterRoom;
-  return kFilterHeadroom * candidates <= room;
+  if (part > int64_t{kMostFilterSteps} * threads || args.k > kMostFilteredK) return false;
+  const int steps = filter_steps(static_cast<int>(part), threads), room = blocks * threads / kWarp * kFilterRoom;
+  return kFilterHeadroom * sample_rank(args.k, steps) * steps <= room && room <= kMostFilterCandidates;
 }
 
 int64_t fewest_sieve_threads(int64_t rows, int64_t part, bool filters, const Device& device) {

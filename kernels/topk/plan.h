@@ -52,14 +52,19 @@ struct BisectionPlan {
 // Candidates that each warp of a filter has room for.
 inline constexpr int kFilterRoom = 736;
 
-// The vectors that each warp of a filter streams. It samples 32 of them.
-WARPGAUGE_HOST_DEVICE constexpr int filter_range(int vectors, int threads) {
-  return vectors <= threads ? kWarp : ((vectors - 1) / (threads / kWarp) / 8 + 1) * 8;
-}
+// Its room over its expected candidates, which do not spread quite evenly over the warps.
+inline constexpr int kFilterHeadroom = 2;
+// Its tallies hold two counts in a word.
+inline constexpr int kMostFilteredK = (1 << 14) - 1, kMostFilterCandidates = (1 << 17) - 1;
+// On longer parts, the sieve's cheaper stream outweighs its rounds.
+inline constexpr int kMostFilterSteps = 128;
+
+// In a step, each thread of a filter reads one vector.
+WARPGAUGE_HOST_DEVICE constexpr int filter_steps(int vectors, int threads) { return (vectors + threads - 1) / threads; }
 
 // So many of the sample lie above the threshold: k, which cannot fail, or well over the k largest's share of it.
-WARPGAUGE_HOST_DEVICE constexpr int sample_rank(int k, int range) {
-  const int rank = 3 * kWarp / 2 * k / range + 24;
+WARPGAUGE_HOST_DEVICE constexpr int sample_rank(int k, int steps) {
+  const int rank = 3 * k / 2 / steps + 20;
   return rank < k ? rank : k;
 }
 

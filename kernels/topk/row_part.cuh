@@ -30,10 +30,10 @@ struct RowPart {
   }
   __device__ int vectors() const { return vectors_of(length); }
   __device__ const T* address(int vector) const { return x - lead + int64_t{vector} * kSize; }
+  // Those that end inside.
+  __device__ int whole_vectors() const { return (static_cast<unsigned>(lead) + length) / kSize; }
   // Whether the vectors from `first` up to `last` lie wholly inside.
-  __device__ bool holds(int first, int last) const {
-    return (first > 0 || lead == 0) && last < (static_cast<unsigned>(lead) + length) / kSize;
-  }
+  __device__ bool holds(int first, int last) const { return (first > 0 || lead == 0) && last < whole_vectors(); }
 
   // What lies outside the row reads as -inf. Its two ends come last, so that all other loads are in flight at once.
   template <int kCount, class VectorAt>

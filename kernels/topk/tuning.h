@@ -81,12 +81,8 @@ inline constexpr int kMostCheapRuns = 256;
 // On very wide rows, one sieving block is as quick as a cluster's bisection on so many multiprocessors.
 inline constexpr int kClusterWorthOfASieve = 3;
 
-// Of a filter's block. On longer parts, the sieve's cheaper stream outweighs its rounds.
-inline constexpr int kMostFilteredBytes = 1 << 20;
-// Of all blocks, fetched into L2 while they seek their thresholds. Much more would not stay there.
-inline constexpr int kFilterLeadBytes = 20 << 20;
-// Its room over its expected candidates, which seldom spread evenly over the warps.
-inline constexpr int kFilterHeadroom = 2;
+// Of all of a filter's blocks, fetched into L2 while they seek their thresholds. More only delays their first loads.
+inline constexpr int kFilterLeadBytes = 10 << 20;
 // On a part this short, selecting takes longer than streaming, and each further thread slows it.
 inline constexpr int kMostBriefFilterBytes = 96 << 10, kBriefFilterThreads = 256;
 // From here on, a sieve reads so much twice that a filter wins even over several waves of blocks.

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 from program import BUILD, ROOT, counts, is_installed, read_rows, warpgauge
 
@@ -44,10 +46,27 @@ def test_histograms_find_the_threshold_wherever_it_lies():
     assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (24, 0, 0)
 
 
-def test_a_filter_gives_way_to_the_sieve_where_its_candidates_do_not_fit():
-    case = ["--rows", 1, "--cols", 100000, "--k", "1,2000", "--values", "normal,ties,bits_apart,masked,sorted,large"]
+def test_a_filter_takes_any_values_or_gives_way_to_the_sieve():
+    kinds = "normal,ties,bits_apart,masked,some_nan,sorted,large,zipf,mostly_masked"
+    case = ["--rows", 1, "--cols", 100000, "--k", "1,2000", "--values", kinds]
     run = ["--dtype", "fp16,fp32", "--impl", "tuned", "--variant", "filter", "--once"]
-    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (24, 0, 0)
+    assert counts(emulated("validate", "--op", "topk_fwd", *case, *run)) == (36, 0, 0)
+
+
+@pytest.mark.parametrize("cols", [40000, 40001])
+@pytest.mark.parametrize("k", [50, 700])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_filter_fills_up_with_the_first_of_many_ties(cols, k, dtype):
+    random = np.random.default_rng(0)
+    x, share, col = random.standard_normal(cols), random.random(cols), np.arange(cols)
+    rows = [np.where(share < 20 / cols, x, mask) for mask in (-0.0, -np.inf, np.finfo(dtype).min, 0.0)]
+    rows.append(np.where(share < 0.5, -np.inf, np.finfo(dtype).min))
+    rows.append(col > cols / 2)  # The row's start has none of the ties.
+    rows.append(np.where(col * np.dtype(dtype).itemsize // 512 % 16 == 0, x + 9, x))  # The largest fall to one warp.
+    with h5py.File("rows.h5", "w") as file:
+        file.attrs.update(op="topk_fwd", k=k, apply_softmax=0)
+        file["inputs/x"] = np.array(rows, dtype)
+    assert counts(emulated("validate", "rows.h5", "--impl", "tuned", "--variant", "filter", "--once")) == (1, 0, 0)
 
 
 def test_a_filter_reads_again_what_its_queue_has_no_room_for():

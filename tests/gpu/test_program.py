@@ -88,6 +88,13 @@ def test_the_gate_is_quiet_on_reruns_and_catches_ten_percent():
     assert "4 same, 2 slower" in output
 
 
+def test_topk_of_wide_rows_is_timed_alike_on_clustered_and_masked_values():
+    case = ["--rows", 32, "--cols", 151936, "--k", 50, "--dtype", "fp32", "--impl", "tuned"]
+    warpgauge("bench", "topk_fwd", *case, "--values", "normal,zipf,sorted,mostly_masked", "--csv", "out.csv", gpu=True)
+    normal, *others = (float(row["time_us"]) for row in read_rows("out.csv"))
+    assert len(others) == 3 and max(others) < 1.4 * normal
+
+
 def test_the_triton_example_passes_a_round_shape_and_fails_the_sweep_until_it_is_mended():
     example = ["--plugin", ROOT / "examples/rms_norm.py"]
     rows = rows_of("bench", "rms_norm", *example, gpu=True)

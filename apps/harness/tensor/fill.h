@@ -13,6 +13,7 @@ struct Fill {
     sigmoid,        // From `low` to `high` along the sigmoid of a normal value.
     levels,         // Whole numbers between `low` and `high`, so many are equal.
     rising,         // Lines that rise from `low` to `high`.
+    zipf,           // Normal with deviation `high`, about a mean that falls from `low` as a word's log frequency does.
     probabilities,  // Positive lines that sum to 1.
     unit_lines,     // Lines of length 1, each element then scaled by a uniform value between `low` and `high`.
     distinct,       // Lines of different whole numbers below `high`; ascending if `low` is 0.
@@ -82,6 +83,9 @@ WARPGAUGE_ANYWHERE float fill_value(const Fill& fill, uint64_t key, int64_t posi
     case Fill::Kind::rising:
       return fill.low + span * (static_cast<float>(position % line_length) + unit_interval(bits)) /
                             static_cast<float>(line_length);
+    case Fill::Kind::zipf:
+      return fill.low - 1.5F * logf(static_cast<float>(position % line_length + 1)) +
+             fill.high * normal_at(fill, key, position);
     case Fill::Kind::probabilities:
       return share_of_total(fill, key, position) / line_total;
     case Fill::Kind::unit_lines:

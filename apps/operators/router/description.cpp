@@ -85,7 +85,7 @@ std::vector<Point> gate_sweep(Random& random) {
   }
   for (Point& point : points) {
     point.dtype = random.dtype();
-    random.sometimes(point, 2, "values", random.between(1, 6));
+    random.sometimes(point, 2, "values", random.between(kTies, kLarge));
     random.sometimes(point, 3, "scale_pct", 250);
     random.sometimes(point, 6, "offset", random.between(1, 7));
     vary_padding_rows(random, point);
@@ -146,7 +146,7 @@ Operator forward() {
     const float size = problem.axis("score") == 0 ? 1 / static_cast<float>(problem.size("cols")) : 0.1F;
     if (problem.axis("bias") != 0)
       problem.generate("bias",
-                       problem.axis("values") == 1 ? Fill{Fill::Kind::levels, -2.4F, -0.6F} : Fill{.high = size});
+                       problem.axis("values") == kTies ? Fill{Fill::Kind::levels, -2.4F, -0.6F} : Fill{.high = size});
   };
   op.choices = {.ties = true, .order = true};
   op.deciding_outputs = [](const Case&) { return Names{"ids"}; };
@@ -175,7 +175,7 @@ Operator backward() {
     generate_indices(problem, "ids", false);
     problem.generate("dweights");
     // Random experts are as good as the best, unless some logits are far below the others.
-    problem.parameters["unbiased"] = problem.axis("bias") == 0 && problem.axis("values") == 0 ? 1 : 0;
+    problem.parameters["unbiased"] = problem.axis("bias") == 0 && problem.axis("values") == kNormal ? 1 : 0;
   };
   op.reference = router_backward_reference;
   op.bytes = [](const Case& problem) {

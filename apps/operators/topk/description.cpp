@@ -185,7 +185,8 @@ Operator forward() {
   op.sweep = [](Random& random) {
     return sweep(random, INT32_MAX, [&](Point& point) {
       vary_rows(random, point);
-      point.axes["values"] = random.pick({0, 0, 1, 1, 1, 2, 3, 4, 5});
+      point.axes["values"] = random.pick(
+          {kNormal, kNormal, kTies, kTies, kTies, kBitsApart, kMasked, kSomeNan, kSorted, kZipf, kMostlyMasked});
       random.sometimes(point, 8, "given_indices");
       if (point.axes.contains("given_indices")) vary_indices(random, point);
       if (point.axes.at("cols") < 1 << 20) random.sometimes(point, 8, "ranks", random.pick({2, 8}));
@@ -193,6 +194,7 @@ Operator forward() {
     });
   };
   const Numbers plain{{"apply_softmax", 0}};
+  const auto plain_on = [](int64_t values) { return Numbers{{"apply_softmax", 0}, {"values", values}}; };
   op.standard_cases.insert(op.standard_cases.end(), {shape(8200, 128, 4, {{"ranks", 2}}),
                                                      shape(8200, 128, 4, {{"ranks", 8}}),
                                                      shape(262144, 60, 4),
@@ -216,6 +218,9 @@ Operator forward() {
                                                      shape(64, 32000, 2048, plain, Element::fp32),
                                                      shape(32, 151936, 50, plain, Element::fp32),
                                                      shape(256, 131072, 2048, plain, Element::fp32),
+                                                     shape(32, 151936, 50, plain_on(kZipf), Element::fp32),
+                                                     shape(32, 151936, 50, plain_on(kMostlyMasked), Element::fp32),
+                                                     shape(256, 131072, 2048, plain_on(kZipf), Element::fp32),
                                                      shape(538165, 124, 11, {}, Element::fp32)});
   return op;
 }
